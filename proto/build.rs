@@ -2,7 +2,8 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=quorate");
-    let mut schemas = fs::read_dir("quorate/v1")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let mut schemas =
+        fs::read_dir("quorate/v1")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     schemas.sort();
     let descriptors = protox::compile(schemas, ["."])?;
     let encoded = prost::Message::encode_to_vec(&descriptors);

@@ -1,6 +1,9 @@
 //! Quorate's gRPC schemas, and what its coordinator and agent share.
 
+pub mod logging;
 mod model;
+pub mod settings;
+pub mod transport;
 
 #[allow(clippy::all)]
 pub mod v1 {
