@@ -1,0 +1,31 @@
+//! Real RabbitMQ clusters with Quorate beside them, for the end-to-end tests, the benchmark, the demo and the soak.
+
+mod binaries;
+mod cli;
+mod client;
+mod cluster;
+mod install;
+mod management;
+mod messages;
+mod node;
+mod process;
+mod sandbox;
+mod vhost;
+mod wait;
+
+pub use binaries::Binaries;
+pub use cli::{Cli, Outcome};
+pub use client::{Client, table, text};
+pub use cluster::{Cluster, Shape};
+pub use management::Management;
+pub use messages::{Damage, Message, backlog, ensure_same};
+pub use node::{Node, Ports};
+pub use process::{Launch, Process};
+pub use vhost::Vhost;
+pub use wait::eventually;
+
+/// The RabbitMQ administrator and impersonator that Quorate and the fixtures log in as.
+pub const USERNAME: &str = "operator";
+pub const PASSWORD: &str = "harness-password";
+/// The bearer token of the coordinator and the agents.
+pub const TOKEN: &str = "harness-token-for-loopback-only";

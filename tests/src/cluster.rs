@@ -1,0 +1,232 @@
+//! RabbitMQ nodes, an agent beside each, and a coordinator.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+
+use crate::install::Installation;
+use crate::node::port_mapper;
+use crate::sandbox::{Program, Sandbox};
+use crate::{Binaries, Cli, Launch, Management, Node, Outcome, PASSWORD, Process, TOKEN, USERNAME, Vhost, eventually};
+
+/// What kind of cluster to boot.
+#[derive(Clone, PartialEq)]
+pub struct Shape {
+    pub nodes: usize,
+    /// More lines for each node's `rabbitmq.conf`.
+    pub configuration: String,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self { nodes: 3, configuration: String::new() }
+    }
+}
+
+/// Dropping it ends every process and removes every file.
+pub struct Cluster {
+    pub coordinator: Process,
+    pub coordinator_port: u16,
+    /// In the order of `nodes`.
+    pub agents: Vec<Process>,
+    pub agent_ports: Vec<u16>,
+    pub nodes: Vec<Node>,
+    pub binaries: Binaries,
+    vhosts_made: usize,
+    port_mapper: Process,
+    sandbox: Sandbox,
+}
+
+impl Cluster {
+    /// Boots the nodes and Quorate, and waits until all are ready.
+    pub async fn start(binaries: &Binaries, shape: &Shape) -> Result<Self> {
+        let mut cluster = Self::start_brokers(binaries, shape).await?;
+        cluster.restore().await?;
+        Ok(cluster)
+    }
+
+    /// Boots only the nodes.
+    pub async fn start_brokers(binaries: &Binaries, shape: &Shape) -> Result<Self> {
+        let installation = Installation::find()?;
+        let mut sandbox = Sandbox::new()?;
+        let port_mapper = port_mapper(&mut sandbox, &installation)?;
+        let (mut nodes, mut agents, mut agent_ports) = (Vec::new(), Vec::new(), Vec::new());
+        for index in 0..shape.nodes {
+            let node = Node::new(&mut sandbox, &installation, &port_mapper.program, shape, index)?;
+            let (port, directory) = (sandbox.free_port()?, sandbox.directory.join(format!("agent-{index}")));
+            let flags = server_flags(Launch::new(), port, &directory);
+            agents.push(Process::new(directory, with_secrets(node.rabbitmqctl.with_path(&binaries.agent)), flags));
+            agent_ports.push(port);
+            nodes.push(node);
+        }
+        let coordinator_port = sandbox.free_port()?;
+        let coordinator = coordinator(&sandbox, binaries, "coordinator", coordinator_port, &nodes[0], &agent_ports);
+        let binaries = binaries.clone();
+        let mut cluster = Self {
+            coordinator,
+            coordinator_port,
+            agents,
+            agent_ports,
+            nodes,
+            binaries,
+            vhosts_made: 0,
+            port_mapper,
+            sandbox,
+        };
+        cluster.port_mapper.restart(&Launch::new())?;
+        cluster.restore_brokers().await?;
+        Ok(cluster)
+    }
+
+    /// Starts whatever is down, or runs with other than its usual flags and environment, and waits until all is ready.
+    pub async fn restore(&mut self) -> Result<()> {
+        self.restore_brokers().await?;
+        self.relaunch(&Launch::new(), &Launch::new()).await
+    }
+
+    /// Starts the nodes that are down, and waits until they have joined.
+    pub async fn restore_brokers(&mut self) -> Result<()> {
+        for node in &mut self.nodes {
+            node.process.ensure_running(&Launch::new())?;
+        }
+        for node in &mut self.nodes {
+            node.ready().await?;
+        }
+        eventually("the nodes to form one cluster", async || {
+            let members = self.management().list(&["nodes"]).await?;
+            let running = members.iter().filter(|member| member["running"] == true).count();
+            ensure!(running == self.nodes.len(), "{running} are in it");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Has the coordinator and every agent run with these additions, and waits until they are ready.
+    pub async fn relaunch(&mut self, coordinator: &Launch, agents: &Launch) -> Result<()> {
+        for agent in &mut self.agents {
+            agent.ensure_running(agents)?;
+        }
+        self.coordinator.ensure_running(coordinator)?;
+        self.ready().await
+    }
+
+    /// Waits until `quorate nodes` succeeds.
+    pub async fn ready(&mut self) -> Result<()> {
+        let cli = self.cli();
+        let ready = eventually("Quorate to be ready", async || {
+            if !self.quorate_processes().all(Process::is_running) {
+                return Ok(false);
+            }
+            cli.run(&["nodes"]).await?.exited(0).map(|_| true)
+        });
+        match ready.await {
+            Ok(true) => Ok(()),
+            Ok(false) => bail!("the coordinator or an agent has stopped\n{}", self.log_tails()),
+            Err(error) => bail!("{error:#}\n{}", self.log_tails()),
+        }
+    }
+
+    /// The coordinator, then the agents.
+    pub fn quorate_processes(&mut self) -> impl Iterator<Item = &mut Process> {
+        std::iter::once(&mut self.coordinator).chain(&mut self.agents)
+    }
+
+    /// A second coordinator of the same agents, not yet started, and the CLI that talks to it.
+    pub fn another_coordinator(&mut self) -> Result<(Process, Cli)> {
+        let port = self.free_port()?;
+        let name = format!("coordinator-{port}");
+        let process = coordinator(&self.sandbox, &self.binaries, &name, port, &self.nodes[0], &self.agent_ports);
+        Ok((process, self.cli().env("QUORATE_COORDINATOR", loopback_url(port))))
+    }
+
+    pub fn coordinator_url(&self) -> String {
+        loopback_url(self.coordinator_port)
+    }
+
+    /// `quorate`, with the token and the coordinator's address.
+    pub fn cli(&self) -> Cli {
+        let program = self.sandbox.program(&self.binaries.quorate);
+        Cli(program.env("QUORATE_TOKEN", TOKEN).env("QUORATE_COORDINATOR", self.coordinator_url()))
+    }
+
+    /// `quorate-agent`, in the environment of one node.
+    pub fn agent_cli(&self, index: usize) -> Cli {
+        Cli(self.agents[index].program.clone())
+    }
+
+    pub async fn quorate(&self, arguments: &[&str]) -> Result<Outcome> {
+        self.cli().run(arguments).await
+    }
+
+    /// `quorate check --vhost HOST OPTIONS`.
+    pub async fn check(&self, host: &Vhost, options: &[&str]) -> Result<Outcome> {
+        self.quorate(&[&["check", "--vhost", &host.name], options].concat()).await
+    }
+
+    /// `quorate migrate --vhost HOST --yes OPTIONS`.
+    pub async fn migrate(&self, host: &Vhost, options: &[&str]) -> Result<Outcome> {
+        self.quorate(&[&["migrate", "--vhost", &host.name, "--yes"], options].concat()).await
+    }
+
+    /// The management API of the first node, which the coordinator uses too.
+    pub fn management(&self) -> &Management {
+        &self.nodes[0].management
+    }
+
+    /// A new virtual host whose classic queues are mirrored to all nodes, by the policy `mirror` of priority 0.
+    pub async fn vhost(&mut self) -> Result<Vhost> {
+        self.vhosts_made += 1;
+        let host = self.plain_vhost(&format!("host-{}", self.vhosts_made)).await?;
+        host.mirror(".*").await?;
+        Ok(host)
+    }
+
+    /// A virtual host with no policy.
+    pub async fn plain_vhost(&self, name: &str) -> Result<Vhost> {
+        self.management().put(&["vhosts", name], json!({})).await?;
+        let host = Vhost::new(name, &self.nodes);
+        host.admit(USERNAME).await?;
+        Ok(host)
+    }
+
+    /// Scratch space that goes with the cluster.
+    pub fn directory(&self) -> &Path {
+        &self.sandbox.directory
+    }
+
+    pub fn free_port(&mut self) -> Result<u16> {
+        self.sandbox.free_port()
+    }
+
+    /// The end of each of Quorate's logs.
+    pub fn log_tails(&self) -> String {
+        self.agents.iter().chain([&self.coordinator]).map(|process| process.log_tail(25)).collect()
+    }
+}
+
+fn loopback_url(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
+}
+
+fn server_flags(launch: Launch, port: u16, directory: &Path) -> Launch {
+    launch.flag("--listen", format!("127.0.0.1:{port}")).flag("--state-dir", directory.display())
+}
+
+fn with_secrets(program: Program) -> Program {
+    let program =
+        std::env::var("RUST_LOG").into_iter().fold(program, |program, filter| program.env("RUST_LOG", filter));
+    program
+        .env("QUORATE_USERNAME", USERNAME)
+        .env("QUORATE_PASSWORD", PASSWORD)
+        .env("QUORATE_TOKEN", TOKEN)
+        .env("AWS_EC2_METADATA_DISABLED", true)
+}
+
+fn coordinator(sandbox: &Sandbox, binaries: &Binaries, name: &str, port: u16, node: &Node, agents: &[u16]) -> Process {
+    let directory = sandbox.directory.join(name);
+    let flags = server_flags(Launch::new().switch("serve"), port, &directory);
+    let flags = flags.flag("--management-url", &node.management.url);
+    let flags = agents.iter().fold(flags, |flags, &port| flags.flag("--agent", loopback_url(port)));
+    Process::new(directory, with_secrets(sandbox.program(&binaries.quorate)), flags)
+}

@@ -1,0 +1,170 @@
+//! A long-running process that tests can kill, pause and start again.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, ExitStatus};
+
+use anyhow::{Context, Result, ensure};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, Signal, System};
+
+use crate::eventually;
+use crate::sandbox::Program;
+
+/// What to add to a process's usual environment and flags.
+#[derive(Clone, Default, PartialEq)]
+pub struct Launch {
+    env: Vec<(String, String)>,
+    flags: Vec<(String, Option<String>)>,
+}
+
+impl Launch {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.env.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// Adds a flag, in place of any usual ones of that name.
+    pub fn flag(mut self, name: &str, value: impl ToString) -> Self {
+        self.flags.push((name.into(), Some(value.to_string())));
+        self
+    }
+
+    /// Adds a flag that takes no value, or a subcommand.
+    pub fn switch(mut self, name: &str) -> Self {
+        self.flags.push((name.into(), None));
+        self
+    }
+
+    /// Arms one failpoint. The action `return` aborts the process, and `sleep(ms)` holds it.
+    pub fn failpoint(self, name: &str, action: &str) -> Self {
+        self.env("FAILPOINTS", format!("{name}={action}"))
+    }
+}
+
+pub struct Process {
+    pub name: String,
+    /// The process's data.
+    pub directory: PathBuf,
+    /// Its standard output and error, over all starts.
+    pub log_file: PathBuf,
+    pub(crate) program: Program,
+    usual: Launch,
+    extra: Launch,
+    child: Option<Child>,
+    log_start: usize,
+}
+
+impl Process {
+    pub(crate) fn new(directory: PathBuf, program: Program, usual: Launch) -> Self {
+        let name = directory.file_name().unwrap_or_default().display().to_string();
+        let log_file = directory.with_extension("log");
+        Self { name, directory, log_file, program, usual, extra: Launch::new(), child: None, log_start: 0 }
+    }
+
+    /// Starts it, after a `kill -9` if it still runs. Does not wait for it to be ready.
+    pub fn restart(&mut self, extra: &Launch) -> Result<()> {
+        self.kill();
+        let log = File::options().create(true).append(true).open(&self.log_file)?;
+        self.log_start = log.metadata()?.len().try_into()?;
+        let mut command = self.program.command();
+        let kept = self.usual.flags.iter().filter(|(name, _)| extra.flags.iter().all(|(other, _)| other != name));
+        for (name, value) in kept.chain(&extra.flags) {
+            command.arg(name).args(value);
+        }
+        command.envs(extra.env.iter().cloned()).stdout(log.try_clone()?).stderr(log);
+        self.child = Some(command.spawn().with_context(|| format!("cannot start {}", self.name))?);
+        self.extra = extra.clone();
+        Ok(())
+    }
+
+    /// Restarts it unless it already runs with exactly `extra`.
+    pub fn ensure_running(&mut self, extra: &Launch) -> Result<()> {
+        if self.is_running() && self.extra == *extra { self.unpause() } else { self.restart(extra) }
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    /// `kill -9`, and the loss of its disk.
+    pub fn destroy(&mut self) -> Result<()> {
+        self.kill();
+        if self.directory.exists() {
+            fs::remove_dir_all(&self.directory)?;
+        }
+        Ok(())
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub async fn terminate(&mut self) -> Result<ExitStatus> {
+        signal(self.pid()?, Signal::Term)?;
+        self.exited().await
+    }
+
+    pub fn pause(&self) -> Result<()> {
+        signal(self.pid()?, Signal::Stop)
+    }
+
+    pub fn unpause(&self) -> Result<()> {
+        signal(self.pid()?, Signal::Continue)
+    }
+
+    pub fn pid(&self) -> Result<u32> {
+        self.child.as_ref().map(Child::id).with_context(|| format!("{} is not running", self.name))
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
+    }
+
+    /// Waits for it to end by itself.
+    pub async fn exited(&mut self) -> Result<ExitStatus> {
+        let mut child = self.child.take().with_context(|| format!("{} was not started", self.name))?;
+        let status = eventually(&format!("{} to exit", self.name), async || child.try_wait()?.context("it runs")).await;
+        let _ = child.kill();
+        status
+    }
+
+    /// What it has logged since it last started.
+    pub fn log(&self) -> String {
+        let log = fs::read(&self.log_file).unwrap_or_default();
+        String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits until it has logged `text` since it last started.
+    pub async fn logged(&self, text: &str) -> Result<()> {
+        let what = format!("{} to log {text:?}", self.name);
+        eventually(&what, async || self.log().contains(text).then_some(()).context("it has not")).await
+    }
+
+    /// The end of its log, under a heading.
+    pub fn log_tail(&self, lines: usize) -> String {
+        let log = fs::read(&self.log_file).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let all: Vec<_> = log.lines().collect();
+        format!("---- {} ----\n{}\n", self.name, all[all.len().saturating_sub(lines)..].join("\n"))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub(crate) fn signal(pid: u32, signal: Signal) -> Result<()> {
+    let pid = Pid::from_u32(pid);
+    let mut system = System::new();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
+    let sent = system.process(pid).and_then(|process| process.kill_with(signal));
+    ensure!(sent == Some(true), "cannot send {signal} to process {pid}");
+    Ok(())
+}

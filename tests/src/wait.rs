@@ -1,0 +1,26 @@
+//! Waiting for a condition instead of for a time.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+/// Far more than any single event needs, so that only a hang reaches it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Repeats `attempt` until it succeeds, and gives its last error if it never does.
+pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match tokio::time::timeout(PATIENCE, attempt()).await.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
+            Ok(value) => return Ok(value),
+            Err(error) if started.elapsed() > PATIENCE => {
+                return Err(error.context(format!("waited {PATIENCE:?} for {what}")));
+            }
+            // Quick events are seen at once, and slow ones do not lose a core to polling.
+            Err(_) => {
+                let pause = (started.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(200));
+                tokio::time::sleep(pause).await;
+            }
+        }
+    }
+}
