@@ -1,0 +1,53 @@
+//! Reads a definitions export, from RabbitMQ 3.6 onward, into one inventory for each virtual host.
+
+mod export;
+mod inventories;
+
+use std::{fs::File, io::Read, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs::UTF_8;
+use quorate_proto::v1::Inventory;
+
+use export::Export;
+
+/// Several times the export of 100,000 queues with 500,000 bindings.
+const MAX_FILE_BYTES: u64 = 512 << 20;
+const HOW_TO_EXPORT: &str = "make one with: rabbitmqctl export_definitions FILE";
+
+/// The export of a single host does not name it: its inventory's host has an empty name.
+pub fn read(path: &Path) -> Result<Vec<Inventory>> {
+    load(path)
+        .and_then(|bytes| parse(&bytes))
+        .with_context(|| format!("cannot read definitions from {}", path.display()))
+}
+
+fn load(path: &Path) -> Result<Vec<u8>> {
+    let too_large = || format!("it is larger than {} MiB; export one virtual host at a time", MAX_FILE_BYTES >> 20);
+    let file = File::open(path)?;
+    ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, too_large());
+    // A pipe has no length to ask for.
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, too_large());
+    Ok(bytes)
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Inventory>> {
+    let (text, _, is_malformed) = UTF_8.decode(bytes);
+    ensure!(!is_malformed, "it is not UTF-8 text; save it as UTF-8");
+    ensure!(!text.trim().is_empty(), "it is empty; {HOW_TO_EXPORT}");
+    let export: Export = serde_json::from_str(&text).map_err(|error| anyhow!(without_quotation(&error)))?;
+    let is_export = export.queues.is_some() || export.vhosts.is_some() || export.policies.is_some();
+    ensure!(is_export, "it lists no queues, policies or virtual hosts, so it is not an export; {HOW_TO_EXPORT}");
+    inventories::split(export)
+}
+
+/// The parser quotes a misplaced string, which could be a secret.
+fn without_quotation(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    match (message.split_once("string \""), message.rsplit_once("\", expected")) {
+        (Some((before, _)), Some((_, after))) => format!("{before}a string, expected{after}"),
+        _ => message,
+    }
+}

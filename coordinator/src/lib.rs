@@ -1,0 +1,4 @@
+//! Quorate's coordinator and command line.
+
+pub mod definitions;
+pub mod planner;

@@ -1,0 +1,127 @@
+//! Checks of the cluster as a whole: version, nodes, agents, memory, balance, other runs and snapshots.
+
+use std::collections::BTreeMap;
+
+use quorate_proto::v1::{Inventory, Node, SnapshotKind};
+
+use super::size;
+use crate::planner::{
+    causes::{self, Cause},
+    findings::{Findings, Observation},
+    host::Host,
+};
+
+const SUPPORTED: &str = "3.12 or 3.13";
+
+/// Whether the inventory says too little to plan from. If so, the one reason is now a finding.
+pub fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
+    let of_nodes = inventory.nodes.iter().filter_map(|node| Some(&node.health.as_ref()?.broker_version));
+    let mut versions = [&inventory.broker_version].into_iter().chain(of_nodes);
+    if let Some((version, cause)) = versions.find_map(|version| Some((version, unsupported(version)?))) {
+        let cause = if inventory.offline { &causes::UPGRADE_FIRST } else { cause };
+        findings.add(cause.on("broker", "RabbitMQ").measured(version).limit(SUPPORTED));
+        return !inventory.offline;
+    }
+    if inventory.offline || inventory.login.is_some() {
+        return false;
+    }
+    inventory.nodes.iter().filter(|node| !node.ready).for_each(|node| findings.add(not_ready(node)));
+    if inventory.nodes.iter().all(|node| node.ready) {
+        findings.add(causes::AGENT_NOT_READY.on("cluster", "all nodes").measured("no agent gave an inventory"));
+    }
+    true
+}
+
+fn unsupported(version: &str) -> Option<&'static Cause> {
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+    match (numbers.next()?.ok()?, numbers.next()?.ok()?) {
+        (3, 12 | 13) => None,
+        release if release < (3, 12) => Some(&causes::VERSION_TOO_OLD),
+        _ => Some(&causes::VERSION_TOO_NEW),
+    }
+}
+
+fn not_ready(node: &Node) -> Observation {
+    let seen = match node.name.as_str() {
+        "" => causes::AGENT_NOT_READY.on("agent", &node.agent_url),
+        name => causes::AGENT_NOT_READY.on("node", name),
+    };
+    seen.measured(&node.problem)
+}
+
+/// What any move needs: every node up, in service and with an agent.
+pub fn check_nodes(inventory: &Inventory, findings: &mut Findings) {
+    for node in &inventory.nodes {
+        let on_node = |cause: &'static Cause| cause.on("node", &node.name);
+        match &node.health {
+            Some(health) if !health.partitions.is_empty() => {
+                findings
+                    .add(on_node(&causes::PARTITION).measured(format!("cut from {}", health.partitions.join(", "))));
+            }
+            Some(health) if health.in_maintenance => findings.add(on_node(&causes::MAINTENANCE)),
+            // An alarm also makes a node unready, and has a finding of its own.
+            Some(health) if !health.alarms.is_empty() => {}
+            _ if !node.running && !node.name.is_empty() => findings.add(on_node(&causes::NODE_DOWN)),
+            _ if !node.ready => findings.add(not_ready(node)),
+            _ => {}
+        }
+    }
+}
+
+/// What a migration needs beyond that.
+pub fn check_fitness(host: &Host, findings: &mut Findings) {
+    let inventory = host.inventory;
+    if inventory.khepri_enabled == Some(true) {
+        findings.add(causes::KHEPRI.on("feature flag", "khepri_db").measured("enabled").limit("disabled"));
+    }
+    if !inventory.active_run.is_empty() {
+        findings.add(causes::RUN_ACTIVE.on("run", &inventory.active_run));
+    }
+    for (node, health) in host.healths() {
+        if !health.relaxed_redeclaration {
+            findings.add(causes::RELAXED_CHECKS.on("node", node).measured("off").limit("on"));
+        }
+        if !health.alarms.is_empty() {
+            findings.add(causes::ALARM.on("node", node).measured(health.alarms.join(" and ")));
+        }
+        let (percent, limit) =
+            (100.0 * health.memory_used as f64 / health.memory_limit as f64, host.thresholds.max_memory_percent);
+        if percent > limit && !health.alarms.iter().any(|alarm| alarm == "memory") {
+            let measured = format!("{percent:.1}% of {}", size(health.memory_limit));
+            findings.add(causes::MEMORY.on("node", node).measured(measured).limit(format!("{limit}%")));
+        }
+    }
+    check_snapshots(host, findings);
+    check_balance(host, findings);
+}
+
+fn check_snapshots(host: &Host, findings: &mut Findings) {
+    for snapshot in &host.inventory.snapshots_in_progress {
+        findings.add(causes::SNAPSHOT_IN_PROGRESS.on("snapshot", snapshot));
+    }
+    let kind = match host.options.snapshot() {
+        SnapshotKind::Ebs => "ebs",
+        SnapshotKind::Command => "command",
+        SnapshotKind::None | SnapshotKind::Unspecified => return,
+    };
+    for (node, _) in host.healths().filter(|(_, health)| !health.snapshot_kinds.iter().any(|known| known == kind)) {
+        findings.add(causes::SNAPSHOT_NOT_CONFIGURED.on("node", node).measured(format!("no {kind} snapshots")));
+    }
+}
+
+fn check_balance(host: &Host, findings: &mut Findings) {
+    let mut led: BTreeMap<&str, usize> = BTreeMap::new();
+    for subject in host.subjects.iter().filter(|subject| subject.is_mirrored() && !subject.queue.leader.is_empty()) {
+        *led.entry(&subject.queue.leader).or_default() += 1;
+    }
+    let total: usize = led.values().sum();
+    let nodes = host.inventory.nodes.iter().filter(|node| node.running).count();
+    if total < host.thresholds.min_queues_for_balance || host.candidates().next().is_none() {
+        return;
+    }
+    let most = host.thresholds.max_leader_skew * total as f64 / nodes as f64;
+    for (node, count) in led.into_iter().filter(|(_, count)| *count as f64 > most) {
+        let seen = causes::LEADER_IMBALANCE.on("node", node).measured(format!("leads {count} of {total}"));
+        findings.add(seen.limit(most.floor()));
+    }
+}

@@ -1,0 +1,68 @@
+//! What closing clients would destroy, in any queue that they use.
+
+use quorate_proto::v1::Fence;
+
+use super::moves::over_length_limit;
+use crate::planner::{
+    causes,
+    declaration::{QUORUM, Settings},
+    findings::{Findings, Observation},
+    host::{Host, Subject},
+};
+
+pub fn check(host: &Host, findings: &mut Findings) {
+    if host.vhost.tracing {
+        findings.add(causes::TRACING.on("virtual host", &host.vhost.name));
+    }
+    host.subjects.iter().filter_map(lost_on_close).for_each(|seen| findings.add(seen));
+    if host.options.fence() != Fence::Broker {
+        return;
+    }
+    for vhost in &host.inventory.other_vhosts {
+        let other = Host::of(vhost, host.inventory, host.options, host.thresholds);
+        for mut seen in other.subjects.iter().filter_map(|subject| lost_on_close(subject).or_else(|| expires(subject)))
+        {
+            seen.sample.name += &format!(" in virtual host {}", vhost.name);
+            findings.add(seen);
+        }
+    }
+}
+
+fn lost_on_close(subject: &Subject) -> Option<Observation> {
+    if !subject.ends_with_clients() {
+        return requeue_drops(subject);
+    }
+    let is_loss = !subject.queue.exclusive && subject.may_hold_messages();
+    let cause = if is_loss { &causes::AUTO_DELETE } else { &causes::ENDS_WITH_CLIENTS };
+    let count = subject.messages().map_or("an unknown number of".into(), |count| count.to_string());
+    Some(subject.shows(cause).measured(format!("{count} messages")))
+}
+
+/// Only the migrating host's queues are kept alive while their consumers are out.
+fn expires(subject: &Subject) -> Option<Observation> {
+    let expiry =
+        subject.now.number("expires").filter(|_| !subject.consumers.is_empty() && subject.may_hold_messages())?;
+    Some(subject.shows(&causes::EXPIRES_ELSEWHERE).measured(format!("expires {expiry}")))
+}
+
+fn requeue_drops(subject: &Subject) -> Option<Observation> {
+    let now = &subject.now;
+    let drops_head = match now.text("overflow") {
+        Some("reject-publish") => false,
+        Some("reject-publish-dlx") => now.r#type == QUORUM,
+        _ => true,
+    };
+    let Some(depth) = &subject.queue.depth else {
+        let is_at_risk =
+            now.r#type != "stream" && drops_head && now.has_length_limit() && !subject.consumers.is_empty();
+        return is_at_risk.then(|| subject.shows(&causes::REQUEUE_DROPS).measured("depth unknown"));
+    };
+    if depth.unacknowledged == 0 {
+        return None;
+    }
+    if now.number("delivery-limit") == Some(0) {
+        let measured = format!("{} unacknowledged", depth.unacknowledged);
+        return Some(subject.shows(&causes::REQUEUE_DROPS).measured(measured).limit("delivery-limit 0"));
+    }
+    over_length_limit(subject, now, &causes::REQUEUE_DROPS).filter(|_| drops_head)
+}

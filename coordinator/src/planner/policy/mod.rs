@@ -1,0 +1,161 @@
+//! Which policy and operator policy the broker applies to a queue, and how it merges the two.
+
+pub mod companion;
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use quorate_proto::v1::{Policy, Value, Vhost, value::Kind};
+
+use super::{
+    declaration::{CLASSIC, QUORUM, integer, text},
+    pattern::Patterns,
+};
+
+pub type Definition = BTreeMap<String, Value>;
+
+/// Stands where a queue type would, to match an exchange.
+pub const EXCHANGE: &str = "exchange";
+
+const STREAM_KEYS: [&str; 3] = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+const NOT_FOR_CLASSIC: [&str; 6] = [
+    "queue-leader-locator",
+    "delivery-limit",
+    "dead-letter-strategy",
+    "max-in-memory-length",
+    "max-in-memory-bytes",
+    "target-group-size",
+];
+const NOT_FOR_QUORUM: [&str; 9] = [
+    "max-priority",
+    "queue-mode",
+    "single-active-consumer",
+    "ha-mode",
+    "ha-params",
+    "ha-sync-mode",
+    "ha-promote-on-shutdown",
+    "ha-promote-on-failure",
+    "queue-master-locator",
+];
+/// Keys about where and how messages are stored, or about exchanges only.
+const UNSEEN_BY_CLIENTS: [&str; 9] = [
+    "queue-mode",
+    "queue-version",
+    "queue-master-locator",
+    "queue-leader-locator",
+    "max-in-memory-length",
+    "max-in-memory-bytes",
+    "target-group-size",
+    "stream-filter-size-bytes",
+    "alternate-exchange",
+];
+
+pub fn is_mirroring(key: &str) -> bool {
+    key.starts_with("ha-")
+}
+
+/// Whether clients can tell that a queue has this key. A plugin's keys are assumed to matter.
+pub fn is_behaviour(key: &str) -> bool {
+    !is_mirroring(key) && !UNSEEN_BY_CLIENTS.contains(&key) && !STREAM_KEYS.contains(&key)
+}
+
+/// A host's policies, then its operator policies.
+pub struct Policies<'a> {
+    pub layers: [Layer<'a>; 2],
+}
+
+/// Policies of one kind, of which at most one applies to a queue.
+pub struct Layer<'a> {
+    pub is_operator: bool,
+    /// Highest priority first, and in the broker's order within a priority.
+    pub ranked: Vec<&'a Policy>,
+    patterns: Patterns,
+}
+
+/// The policies whose pattern matches one name: positions in each layer's ranking.
+pub type Matches = [Vec<usize>; 2];
+
+impl<'a> Policies<'a> {
+    pub fn new(vhost: &'a Vhost) -> Self {
+        Self { layers: [Layer::new(&vhost.policies, false), Layer::new(&vhost.operator_policies, true)] }
+    }
+
+    pub fn matching(&self, name: &str) -> Matches {
+        self.layers.each_ref().map(|layer| layer.patterns.matching(name))
+    }
+
+    /// The merged definition for a queue of this type, as `rabbit_policy:effective_definition/1` gives it.
+    pub fn effective(&self, matches: &Matches, kind: &str) -> Definition {
+        let mut merged = Definition::new();
+        for (layer, matches) in self.layers.iter().zip(matches) {
+            let Some((_, winner)) = layer.applicable(matches, kind).next() else { continue };
+            for (key, value) in &winner.definition {
+                if merged.get(key).is_none_or(|earlier| operator_wins(key, earlier, value)) {
+                    merged.insert(key.clone(), value.clone());
+                }
+            }
+        }
+        merged
+    }
+}
+
+impl<'a> Layer<'a> {
+    fn new(policies: &'a [Policy], is_operator: bool) -> Self {
+        let mut ranked: Vec<_> = policies.iter().collect();
+        ranked.sort_by_key(|policy| Reverse(policy.priority));
+        let patterns = Patterns::new(ranked.iter().map(|policy| policy.pattern.as_str()));
+        Self { is_operator, ranked, patterns }
+    }
+
+    pub fn noun(&self) -> &'static str {
+        if self.is_operator { "operator policy" } else { "policy" }
+    }
+
+    /// Those of `matches` that can apply to this type, with their positions. The first wins.
+    pub fn applicable(&self, matches: &[usize], kind: &str) -> impl Iterator<Item = (usize, &'a Policy)> {
+        matches.iter().map(|&rank| (rank, self.ranked[rank])).filter(move |(_, policy)| applies(policy, kind))
+    }
+
+    pub fn unreadable(&self) -> impl Iterator<Item = &'a Policy> {
+        self.patterns.unreadable().into_iter().map(|rank| self.ranked[rank])
+    }
+}
+
+/// One key that the type does not support rules out the whole policy.
+fn applies(policy: &Policy, kind: &str) -> bool {
+    let (scope, unsupported) = match kind {
+        EXCHANGE => return matches!(policy.apply_to.as_str(), "all" | "exchanges"),
+        CLASSIC => ("classic_queues", &NOT_FOR_CLASSIC[..]),
+        QUORUM => ("quorum_queues", &NOT_FOR_QUORUM[..]),
+        // Streams never move, expire or dead-letter, so their policies do not matter here.
+        _ => return false,
+    };
+    ["all", "queues", scope].contains(&policy.apply_to.as_str())
+        && !policy.definition.keys().any(|key| unsupported.contains(&key.as_str()) || STREAM_KEYS.contains(&&**key))
+}
+
+fn operator_wins(key: &str, policy: &Value, operator: &Value) -> bool {
+    let reach = |mode| ["nodes", "exactly", "all"].iter().position(|name| text(mode) == Some(name));
+    match (key, integer(policy), integer(operator)) {
+        ("ha-mode", ..) => reach(operator) >= reach(policy),
+        ("ha-params" | "target-group-size", Some(policy), Some(operator)) => operator > policy,
+        ("ha-params", Some(_), None) => false,
+        ("ha-params", None, None) => list_length(operator) >= list_length(policy),
+        ("queue-version", ..) => true,
+        (_, Some(policy), Some(operator)) => operator < policy,
+        _ => true,
+    }
+}
+
+fn list_length(value: &Value) -> usize {
+    json(value).as_array().map_or(0, Vec::len)
+}
+
+fn json(value: &Value) -> serde_json::Value {
+    match &value.kind {
+        Some(Kind::Integer(number)) => (*number).into(),
+        Some(Kind::Text(text)) => text.as_str().into(),
+        Some(Kind::Flag(flag)) => (*flag).into(),
+        Some(Kind::Other(json)) => serde_json::from_str(json).unwrap_or_default(),
+        None => serde_json::Value::Null,
+    }
+}

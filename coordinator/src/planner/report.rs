@@ -1,0 +1,119 @@
+//! Assembles the operator's half of a plan.
+
+use quorate_proto::v1::{Inventory, Move, Plan, PlannedQueue, Reason, Reopen, Severity, Totals, Verdict, Work};
+
+use super::{
+    Planned,
+    checklist::Checklist,
+    checks, estimate,
+    findings::Findings,
+    host::{Host, Subject},
+    policy::companion,
+    selection::Selection,
+};
+
+const LIMITS: [&str; 4] = [
+    "Exclusive queues are deleted when their connections are closed.",
+    "A copied message shows another exchange name on delivery, unless it came through the default exchange.",
+    "A copied message's TTL counts from the refill, so it can expire later than it would have, but never earlier.",
+    "A copied message loses its BCC keys, which the broker never shows to a consumer.",
+];
+const EARLY_REOPEN_PRICE: &str = "Clients return before the refill: new messages may overtake the backlog, and a \
+                                  crash in that refill may repeat one unconfirmed window. None is lost.";
+
+/// The plan for a cluster that could not be read: only the reason why.
+pub fn unreadable(inventory: &Inventory, findings: &Findings) -> Planned {
+    let findings = findings.grouped(|_| false);
+    let plan = Plan {
+        vhost: inventory.vhost.as_ref().map(|vhost| vhost.name.clone()).unwrap_or_default(),
+        checks: Checklist::Unreadable.sum_up(inventory, &findings),
+        findings,
+        ..Plan::default()
+    };
+    Planned { plan, work: Work::default() }
+}
+
+pub fn assemble(
+    host: &Host,
+    selection: &Selection,
+    mut work: Work,
+    mut findings: Findings,
+    list: Checklist,
+) -> Planned {
+    let disks = checks::disk::check(host, &work.moves, &mut findings);
+    checks::policies::check_patterns(host, &mut findings);
+    // Warnings about a queue that is skipped would describe a change that is not made.
+    findings.forget_remarks(|queue| !selection.migrating[queue]);
+    let grouped = findings.grouped(|queue| selection.is_chosen(queue));
+    let queues = planned_queues(host, selection, &work.moves, &findings);
+    let depths_are_known = queues.iter().take(work.moves.len()).all(|queue| queue.messages.is_some());
+    let price = (host.options.reopen() == Reopen::Early).then_some(EARLY_REOPEN_PRICE);
+    let plan = Plan {
+        vhost: host.vhost.name.clone(),
+        ready: grouped.iter().all(|finding| finding.severity() != Severity::Blocker),
+        checks: list.sum_up(host.inventory, &grouped),
+        findings: grouped,
+        totals: Some(totals(&queues, host.inventory.offline)),
+        queues,
+        disks,
+        estimated_outage: (depths_are_known && !host.inventory.offline).then(|| estimate(&work.moves).into()),
+        companion_policies: companion::file(host, selection, &findings),
+        limits: LIMITS.into_iter().chain(price).map(String::from).collect(),
+        before_upgrade: Vec::new(),
+    };
+    if !plan.ready {
+        work.moves.clear();
+    }
+    Planned { plan, work }
+}
+
+fn planned_queues(host: &Host, selection: &Selection, moves: &[Move], findings: &Findings) -> Vec<PlannedQueue> {
+    let describe = |subject: &Subject| {
+        let (verdict, reasons) = verdict(subject, selection, findings);
+        Some(PlannedQueue {
+            name: subject.name().into(),
+            verdict: verdict.into(),
+            reasons,
+            messages: subject.messages(),
+            bytes: subject.bytes(),
+            ..PlannedQueue::default()
+        })
+    };
+    let mut rest: Vec<_> = host.subjects.iter().map(describe).collect();
+    let moving = moves.iter().filter_map(|step| {
+        let queue = rest[*host.queue_ids.get(step.queue.as_str())?].take()?;
+        Some(PlannedQueue { node: step.target_node.clone(), rebuilt: step.target == step.source, ..queue })
+    });
+    let mut queues: Vec<_> = moving.collect();
+    queues.extend(rest.into_iter().flatten());
+    queues
+}
+
+fn verdict(subject: &Subject, selection: &Selection, findings: &Findings) -> (Verdict, Vec<Reason>) {
+    if subject.target.is_none() {
+        (Verdict::Ineligible, subject.ineligibility().into_iter().collect())
+    } else if findings.is_unsuitable(subject.id) {
+        (Verdict::Unsuitable, findings.reasons(subject.id))
+    } else if selection.is_chosen(subject.id) {
+        (Verdict::Migrate, Vec::new())
+    } else {
+        let text = "The choice of queues or the batch size leaves it for another run.".into();
+        (Verdict::NotSelected, vec![Reason { code: "not-selected".into(), text }])
+    }
+}
+
+fn totals(queues: &[PlannedQueue], offline: bool) -> Totals {
+    let with = |verdict| queues.iter().filter(move |queue| queue.verdict() == verdict);
+    let count = |verdict| with(verdict).count() as u32;
+    let sum =
+        |of: fn(&PlannedQueue) -> Option<u64>| with(Verdict::Migrate).map(of).sum::<Option<_>>().filter(|_| !offline);
+    Totals {
+        queues: queues.len() as u32,
+        compatible: count(Verdict::Migrate) + count(Verdict::NotSelected),
+        unsuitable: count(Verdict::Unsuitable),
+        ineligible: count(Verdict::Ineligible),
+        migrating: count(Verdict::Migrate),
+        messages: sum(|queue| queue.messages),
+        bytes: sum(|queue| queue.bytes),
+    }
+}
