@@ -162,7 +162,7 @@ fn arguments(table: Table) -> Vec<Argument> {
     table.0.into_iter().map(|(name, json)| Argument { name, value: Some(value(json)), ..Argument::default() }).collect()
 }
 
-fn value(json: Json) -> Value {
+pub fn value(json: Json) -> Value {
     let kind = match json {
         Json::String(text) => Kind::Text(text),
         Json::Bool(flag) => Kind::Flag(flag),

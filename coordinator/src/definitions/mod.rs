@@ -2,6 +2,8 @@
 
 mod export;
 mod inventories;
+#[cfg(test)]
+mod tests;
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -10,6 +12,8 @@ use encoding_rs::UTF_8;
 use quorate_proto::v1::Inventory;
 
 use export::Export;
+#[cfg(test)]
+pub(crate) use inventories::value;
 
 /// Several times the export of 100,000 queues with 500,000 bindings.
 const MAX_FILE_BYTES: u64 = 512 << 20;
@@ -33,7 +37,7 @@ fn load(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn parse(bytes: &[u8]) -> Result<Vec<Inventory>> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Inventory>> {
     let (text, _, is_malformed) = UTF_8.decode(bytes);
     ensure!(!is_malformed, "it is not UTF-8 text; save it as UTF-8");
     ensure!(!text.trim().is_empty(), "it is empty; {HOW_TO_EXPORT}");

@@ -15,6 +15,8 @@ mod policy;
 mod report;
 mod routing;
 mod selection;
+#[cfg(test)]
+pub(crate) mod tests;
 mod topic;
 mod work;
 
