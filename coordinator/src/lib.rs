@@ -2,3 +2,5 @@
 
 pub mod definitions;
 pub mod planner;
+pub mod cli;
+pub mod report;

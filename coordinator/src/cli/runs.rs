@@ -1,0 +1,86 @@
+//! The commands that act on an existing run.
+
+use quorate_proto::v1::{
+    GetRunRequest, InterruptRunRequest, ListRunQueuesRequest, ListRunsRequest, ListRunsResponse, ResumeRunRequest,
+    RollbackRunRequest, Run,
+};
+
+use super::{
+    arguments::{ClientArgs, ResumeArgs, RollbackArgs, WaitArgs},
+    client::Client,
+    follow::{self, Followed},
+    output::{Exit, Failure, Output},
+};
+use crate::report;
+
+const PAGE_SIZE: u32 = 1000;
+
+pub async fn status(args: WaitArgs, output: Output) -> Result<Exit, Failure> {
+    let client = Client::new(&args.run.client)?;
+    let (run, exit) = match args.wait {
+        true => follow::by_id(&client, &args.run.id).await?,
+        false => (fetch(&client, args.run.id).await?, Exit::Success),
+    };
+    output.result(&run, || run.text())?;
+    Ok(exit)
+}
+
+pub async fn list(args: ClientArgs, output: Output) -> Result<Exit, Failure> {
+    let client = Client::new(&args)?;
+    let mut all = ListRunsResponse::default();
+    loop {
+        let request = ListRunsRequest { page_size: PAGE_SIZE, page_token: all.next_page_token };
+        let page = client.reply(client.api().list_runs(request).await)?;
+        all.runs.extend(page.runs);
+        all.next_page_token = page.next_page_token;
+        if all.next_page_token.is_empty() {
+            output.result(&all, || report::runs(&all.runs))?;
+            return Ok(Exit::Success);
+        }
+    }
+}
+
+pub async fn interrupt(args: WaitArgs, output: Output) -> Result<Exit, Failure> {
+    let client = Client::new(&args.run.client)?;
+    let reply = client.reply(client.api().interrupt_run(InterruptRunRequest { run_id: args.run.id }).await)?;
+    conclude(&client, reply.run, !args.wait, output).await
+}
+
+pub async fn resume(args: ResumeArgs, output: Output) -> Result<Exit, Failure> {
+    let client = Client::new(&args.run.client)?;
+    let request = ResumeRunRequest { run_id: args.run.id, without_nodes: args.without_node };
+    let reply = client.reply(client.api().resume_run(request).await)?;
+    conclude(&client, reply.run, args.detach, output).await
+}
+
+pub async fn rollback(args: RollbackArgs, output: Output) -> Result<Exit, Failure> {
+    let client = Client::new(&args.run.client)?;
+    let mut run_id = args.run.id;
+    if !args.yes {
+        let shown = fetch(&client, run_id).await?;
+        output.confirm(&shown.text(), "Clients are disconnected while these queues become classic again. Roll back?")?;
+        run_id = shown.run.id;
+    }
+    let reply = client.reply(client.api().rollback_run(RollbackRunRequest { run_id }).await)?;
+    conclude(&client, reply.run, args.detach, output).await
+}
+
+async fn conclude(client: &Client, run: Option<Run>, detach: bool, output: Output) -> Result<Exit, Failure> {
+    let (runs, exit) = follow::accepted(client, run.into_iter().collect(), detach).await?;
+    runs.iter().try_for_each(|run| output.result(run, || run.text()))?;
+    Ok(exit)
+}
+
+async fn fetch(client: &Client, run_id: String) -> Result<Followed, Failure> {
+    let run = client.reply(client.api().get_run(GetRunRequest { run_id }).await)?.run.unwrap_or_default();
+    let (mut queues, mut page_token) = (Vec::new(), String::new());
+    loop {
+        let request = ListRunQueuesRequest { run_id: run.id.clone(), page_size: PAGE_SIZE, page_token };
+        let page = client.reply(client.api().list_run_queues(request).await)?;
+        queues.extend(page.queues);
+        page_token = page.next_page_token;
+        if page_token.is_empty() {
+            return Ok(Followed { run, queues });
+        }
+    }
+}

@@ -1,0 +1,123 @@
+use quorate_proto::v1::{Phase, QueueProgress, QueueStatus, Run, RunStatus};
+
+use super::{MAX_ROWS, Page, count, counted, duration, known, plan::findings, size, time, word};
+
+/// A run's summary, with the queues that need attention first.
+pub fn run(run: &Run, queues: &[QueueProgress]) -> String {
+    summary(run, queues, MAX_ROWS)
+}
+
+/// The record of a run, for a change ticket.
+pub fn run_with_every_queue(run: &Run, queues: &[QueueProgress]) -> String {
+    summary(run, queues, usize::MAX)
+}
+
+fn summary(run: &Run, queues: &[QueueProgress], max_rows: usize) -> String {
+    let counts = run.counts.unwrap_or_default();
+    let mut page = Page::default();
+    page.line(format!("Run {} of virtual host {}: {}", run.id, run.vhost, status(run)));
+    if !queues.is_empty() {
+        let mut queues: Vec<_> = queues.iter().collect();
+        queues.sort_by_key(|queue| match queue.status() {
+            QueueStatus::Failed => 0,
+            QueueStatus::InProgress => 1,
+            QueueStatus::Skipped => 2,
+            _ => 3,
+        });
+        page.line("");
+        let header = ["QUEUE", "STATUS", "MESSAGES", "MOVED", "SIZE", "NODE", "NOTE"];
+        page.table(header, queues.into_iter().map(queue_row), max_rows);
+    }
+    page.line("");
+    let mut field = |label: &str, text: &str| page.field(&format!("  {label:<11}"), text);
+    if !run.has_stopped() {
+        field("Now", &activity(run));
+    }
+    let done = format!("{} of {} done", count(counts.completed_queues), count(counts.queues));
+    field("Queues", &(done + &also(counts.skipped_queues, "skipped") + &also(counts.failed_queues, "failed")));
+    let moved = format!("{} of {} moved", count(counts.confirmed_messages), count(counts.messages));
+    let repeated = also(counts.possibly_repeated_messages, "possibly repeated");
+    field("Messages", &(moved + &also(counts.expired_messages, "expired") + &repeated));
+    field("Bytes", &size(counts.bytes));
+    let outage = run.outage.map_or_else(|| "none".to_owned(), duration);
+    field("Outage", &if run.fenced { format!("{outage} so far: clients are still kept out") } else { outage });
+    field("Verified", &run.verified.join("\n"));
+    for snapshot in &run.snapshots {
+        let fate = if snapshot.deleted { "deleted" } else { "kept" };
+        field("Snapshot", &format!("{} of {}, {fate}", snapshot.id, snapshot.node));
+    }
+    for action in &run.actions {
+        field("Action", &format!("{} UTC: {} by {}", known(action.at, time), action.verb, action.actor));
+    }
+    if let Some(at) = run.completed_at {
+        field("Ended", &format!("{} UTC", time(at)));
+    }
+    field("Error", &run.error);
+    field("Next", &run.next_command);
+    findings(&mut page, "The check under the fence refused the run. No queue was changed.", &run.blockers);
+    page.0
+}
+
+fn also(number: impl Into<u64>, what: &str) -> String {
+    match number.into() {
+        0 => String::new(),
+        number => format!(", {} {what}", count(number)),
+    }
+}
+
+fn queue_row(queue: &QueueProgress) -> [String; 7] {
+    let status = match queue.status() {
+        QueueStatus::InProgress => word(queue.step().as_str_name(), "STEP_"),
+        other => word(other.as_str_name(), "QUEUE_STATUS_"),
+    };
+    let note = if queue.rebuilt && queue.error.is_empty() { "keeps its type" } else { &queue.error };
+    let (messages, moved) = (count(queue.messages), count(queue.confirmed_messages));
+    [queue.name.clone(), status, messages, moved, size(queue.bytes), queue.node.clone(), note.to_owned()]
+}
+
+fn status(run: &Run) -> String {
+    match run.status() {
+        RunStatus::InProgress if run.rolling_back => "rolling back".to_owned(),
+        other => word(other.as_str_name(), "RUN_STATUS_").replace('_', " "),
+    }
+}
+
+/// What an unfinished run is doing or waiting for.
+pub fn activity(run: &Run) -> String {
+    let doing = match run.phase() {
+        Phase::Unspecified => "waiting for its turn",
+        Phase::Preparing => "preparing",
+        Phase::Fencing => "closing clients",
+        Phase::Moving if run.rolling_back => "rolling queues back",
+        Phase::Moving => "moving queues",
+        Phase::Reopening => "reopening",
+        Phase::Refilling => "refilling, with clients back in",
+        Phase::Finished => "finished",
+    };
+    match run.waiting_for.as_str() {
+        "" => doing.to_owned(),
+        cause => format!("{doing}, waiting for {cause}"),
+    }
+}
+
+pub fn runs(runs: &[Run]) -> String {
+    let mut page = Page::default();
+    let row = |run: &Run| {
+        let counts = run.counts.unwrap_or_default();
+        [
+            run.id.clone(),
+            run.vhost.clone(),
+            status(run),
+            run.started_at.map(time).unwrap_or_default(),
+            format!("{}/{}", count(counts.completed_queues), count(counts.queues)),
+            count(counts.confirmed_messages),
+            run.outage.map(duration).unwrap_or_default(),
+        ]
+    };
+    if !runs.is_empty() {
+        let header = ["ID", "VIRTUAL HOST", "STATUS", "STARTED (UTC)", "QUEUES", "MESSAGES", "OUTAGE"];
+        page.table(header, runs.iter().map(row), usize::MAX);
+    }
+    page.line(counted(runs.len() as u64, "run"));
+    page.0
+}
