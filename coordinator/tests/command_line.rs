@@ -13,14 +13,16 @@ struct Outcome {
 
 fn quorate(directory: &Path, arguments: &str, variables: &[(&str, &str)]) -> Result<Outcome> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
-    let output = command.current_dir(directory).env_clear().envs(variables.to_vec()).args(arguments.split(' ')).output()?;
+    let output =
+        command.current_dir(directory).env_clear().envs(variables.to_vec()).args(arguments.split(' ')).output()?;
     let [stdout, stderr] = [output.stdout, output.stderr].map(String::from_utf8);
     Ok(Outcome { code: output.status.code(), stdout: stdout?, stderr: stderr? })
 }
 
 /// Two hosts whose queue would lose its dead-letter exchange.
 fn export(extra_policies: &[Value]) -> String {
-    let queue = |vhost| json!({"vhost": vhost, "name": "orders", "durable": true, "auto_delete": false, "arguments": {}});
+    let queue =
+        |vhost| json!({"vhost": vhost, "name": "orders", "durable": true, "auto_delete": false, "arguments": {}});
     let policy = |vhost| {
         let definition = json!({"ha-mode": "all", "dead-letter-exchange": "dead"});
         json!({"vhost": vhost, "name": "ha", "pattern": ".*", "apply-to": "queues", "priority": 0, "definition": definition})

@@ -103,7 +103,9 @@ async fn a_form_posted_through_a_browser_with_a_certificate_makes_no_call() -> R
     let browser = reqwest::Client::builder()
         .no_proxy()
         .add_root_certificate(reqwest::Certificate::from_pem(&read("ca.pem")?)?)
-        .identity(reqwest::Identity::from_pem(&[read("operator-deploy.pem")?, read("operator-deploy-key.pem")?].concat())?)
+        .identity(reqwest::Identity::from_pem(
+            &[read("operator-deploy.pem")?, read("operator-deploy-key.pem")?].concat(),
+        )?)
         .build()?;
     for (content_type, code) in [("text/plain", Code::InvalidArgument), ("application/grpc", Code::AlreadyExists)] {
         let reply = browser.post(format!("{url}{CALL}")).header("content-type", content_type).send().await?;

@@ -58,7 +58,8 @@ pub async fn rollback(args: RollbackArgs, output: Output) -> Result<Exit, Failur
     let mut run_id = args.run.id;
     if !args.yes {
         let shown = fetch(&client, run_id).await?;
-        output.confirm(&shown.text(), "Clients are disconnected while these queues become classic again. Roll back?")?;
+        output
+            .confirm(&shown.text(), "Clients are disconnected while these queues become classic again. Roll back?")?;
         run_id = shown.run.id;
     }
     let reply = client.reply(client.api().rollback_run(RollbackRunRequest { run_id }).await)?;

@@ -115,6 +115,7 @@ mod tests {
         let change = SettingChange { key: "dead-letter-exchange".into(), before: name.clone(), after: String::new() };
         let text = plan(&Plan {
             vhost: name.clone(),
+            totals: Some(Default::default()),
             findings: vec![Finding {
                 severity: Severity::Blocker.into(),
                 remedy: name.clone(),
@@ -131,7 +132,7 @@ mod tests {
     #[test]
     fn long_tables_say_what_they_leave_out() {
         let queue = PlannedQueue { name: "q".into(), verdict: Verdict::Migrate.into(), ..Default::default() };
-        let text = plan(&Plan { queues: vec![queue; 3000], ..Default::default() });
+        let text = plan(&Plan { queues: vec![queue; 3000], totals: Some(Default::default()), ..Default::default() });
         assert!(text.contains("and 2,980 more") && text.contains("unknown"), "{text}");
     }
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use quorate_proto::v1::{CheckStatus, Finding, Plan, PlannedQueue, Sample, Severity, Verdict};
 
 use super::{MAX_ROWS, Page, count, counted, duration, known, size, word};
@@ -5,15 +7,7 @@ use super::{MAX_ROWS, Page, count, counted, duration, known, size, word};
 pub fn plan(plan: &Plan) -> String {
     let mut page = Page::default();
     page.line(format!("Virtual host {}", if plan.vhost.is_empty() { "of the file" } else { &plan.vhost }));
-    page.heading("System checks");
-    for check in &plan.checks {
-        let status = match check.status() {
-            CheckStatus::Passed => "passed",
-            CheckStatus::Failed => "FAILED",
-            CheckStatus::Unchecked | CheckStatus::Unspecified => "not checked",
-        };
-        page.line(format!("  {status:<12} {:<26} {}", check.name, check.message));
-    }
+    checks(&mut page, plan);
     queues(&mut page, plan);
     if !plan.disks.is_empty() {
         page.heading("Disk");
@@ -30,11 +24,27 @@ pub fn plan(plan: &Plan) -> String {
     findings(&mut page, "Findings", &plan.findings);
     if !plan.companion_policies.is_empty() {
         page.heading("Companion policies that keep today's behaviour (--write-policies FILE saves them for import)");
-        page.field("  ", &plan.companion_policies);
+        page.field("", &plan.companion_policies);
     }
     findings(&mut page, "Still to do before RabbitMQ 4", &plan.before_upgrade);
     page.heading(verdict(plan));
     page.0
+}
+
+fn checks(page: &mut Page, plan: &Plan) {
+    page.heading("System checks");
+    let mut unchecked = BTreeMap::<_, Vec<_>>::new();
+    for check in &plan.checks {
+        match check.status() {
+            CheckStatus::Passed => page.line(format!("  passed  {:<25} {}", check.name, check.message)),
+            CheckStatus::Failed => page.line(format!("  FAILED  {:<25} {}", check.name, check.message)),
+            _ => unchecked.entry(&check.message).or_default().push(check.name.as_str()),
+        }
+    }
+    for (cause, names) in unchecked {
+        page.line(format!("  Not checked. {cause}"));
+        names.chunks(5).for_each(|names| page.line(format!("    {}", names.join(", "))));
+    }
 }
 
 fn queues(page: &mut Page, plan: &Plan) {
@@ -54,12 +64,19 @@ fn queues(page: &mut Page, plan: &Plan) {
             let (messages, bytes) = (known(queue.messages, count), known(queue.bytes, size));
             [queue.name.clone(), messages, bytes, becomes.to_owned(), queue.node.clone()]
         };
-        page.table(["IN ORDER OF WORK", "MESSAGES", "SIZE", "BECOMES", "LEADER"], moving.into_iter().map(row), MAX_ROWS);
+        page.table(
+            ["IN ORDER OF WORK", "MESSAGES", "SIZE", "BECOMES", "LEADER"],
+            moving.into_iter().map(row),
+            MAX_ROWS,
+        );
     }
     if !staying.is_empty() {
         staying.sort_by_key(|queue| queue.verdict);
         let row = |queue: &PlannedQueue| {
-            let reasons: Vec<_> = queue.reasons.iter().map(|reason| reason.text.as_str()).collect();
+            // The findings below explain an unsuitable queue's codes.
+            let unsuitable = queue.verdict() == Verdict::Unsuitable;
+            let reasons = queue.reasons.iter().map(|reason| if unsuitable { &*reason.code } else { &*reason.text });
+            let reasons: Vec<_> = reasons.collect();
             [queue.name.clone(), word(queue.verdict().as_str_name(), "VERDICT_").replace('_', " "), reasons.join("; ")]
         };
         page.line("");
@@ -96,7 +113,8 @@ fn sample(page: &mut Page, sample: &Sample) {
     let (measured, limit) = (part(": ", &sample.measured, ""), part(" (limit: ", &sample.limit, ")"));
     page.line(format!("    {} {}{measured}{limit}", sample.kind, sample.name));
     for change in &sample.changes {
-        let [before, after] = [&change.before, &change.after].map(|side| if side.is_empty() { "not set" } else { side });
+        let [before, after] =
+            [&change.before, &change.after].map(|side| if side.is_empty() { "not set" } else { side });
         page.line(format!("      {}: {before} -> {after}", change.key));
     }
 }
