@@ -1,0 +1,3 @@
+//! Quorate's agent: reports on one RabbitMQ node, and copies the queues that it leads.
+
+pub mod snapshot;
