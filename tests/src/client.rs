@@ -37,14 +37,16 @@ pub fn text(value: &str) -> AMQPValue {
 pub struct Client {
     pub connection: Connection,
     pub channel: Channel,
+    /// The index of the node that it is connected to.
+    pub node: usize,
 }
 
 impl Client {
-    pub(crate) async fn connect(uri: AMQPUri) -> Result<Self> {
+    pub(crate) async fn connect(uri: AMQPUri, node: usize) -> Result<Self> {
         let connection = timeout(PATIENCE, Connection::connect_uri(uri, ConnectionProperties::default())).await??;
         let channel = connection.create_channel().await?;
         channel.confirm_select(Default::default()).await?;
-        Ok(Self { connection, channel })
+        Ok(Self { connection, channel, node })
     }
 
     /// Declares a durable queue, led by this client's node.

@@ -1,5 +1,6 @@
 //! Real RabbitMQ clusters with Quorate beside them, for the end-to-end tests, the benchmark, the demo and the soak.
 
+mod backlogs;
 mod binaries;
 mod cli;
 mod client;
@@ -9,10 +10,12 @@ mod management;
 mod messages;
 mod node;
 mod process;
+mod runs;
 mod sandbox;
 mod vhost;
 mod wait;
 
+pub use backlogs::{Backlog, Backlogs};
 pub use binaries::Binaries;
 pub use cli::{Cli, Outcome};
 pub use client::{Client, table, text};
@@ -20,7 +23,8 @@ pub use cluster::{Cluster, Shape};
 pub use management::Management;
 pub use messages::{Damage, Message, backlog, ensure_same};
 pub use node::{Node, Ports};
-pub use process::{Launch, Process};
+pub use process::{Launch, Process, signal};
+pub use runs::outage;
 pub use vhost::Vhost;
 pub use wait::eventually;
 

@@ -88,6 +88,18 @@ impl Damage {
     }
 }
 
+impl std::ops::Add for Damage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            lost: self.lost + other.lost,
+            duplicated: self.duplicated + other.duplicated,
+            out_of_order: self.out_of_order + other.out_of_order,
+        }
+    }
+}
+
 /// Fails unless `found` is exactly `expected`, in order.
 pub fn ensure_same(expected: &[Message], found: &[Message]) -> Result<()> {
     let longest = expected.len().max(found.len());

@@ -10,6 +10,8 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, Signal, System};
 use crate::eventually;
 use crate::sandbox::Program;
 
+const FAILPOINTS: &str = "FAILPOINTS";
+
 /// What to add to a process's usual environment and flags.
 #[derive(Clone, Default, PartialEq)]
 pub struct Launch {
@@ -41,7 +43,7 @@ impl Launch {
 
     /// Arms one failpoint. The action `return` aborts the process, and `sleep(ms)` holds it.
     pub fn failpoint(self, name: &str, action: &str) -> Self {
-        self.env("FAILPOINTS", format!("{name}={action}"))
+        self.env(FAILPOINTS, format!("{name}={action}"))
     }
 }
 
@@ -84,6 +86,16 @@ impl Process {
     /// Restarts it unless it already runs with exactly `extra`.
     pub fn ensure_running(&mut self, extra: &Launch) -> Result<()> {
         if self.is_running() && self.extra == *extra { self.unpause() } else { self.restart(extra) }
+    }
+
+    /// Restarts it as it last ran, but with no failpoint, if it has stopped. Says whether it had.
+    pub fn revive(&mut self) -> Result<bool> {
+        if self.is_running() {
+            return Ok(false);
+        }
+        let mut extra = self.extra.clone();
+        extra.env.retain(|(name, _)| name != FAILPOINTS);
+        self.restart(&extra).map(|()| true)
     }
 
     /// `kill -9`.
@@ -145,6 +157,28 @@ impl Process {
         eventually(&what, async || self.log().contains(text).then_some(()).context("it has not")).await
     }
 
+    /// How often it has reached an armed failpoint since it last started.
+    pub fn times_at(&self, failpoint: &str) -> usize {
+        self.log().matches(&format!("failpoint {failpoint}")).count()
+    }
+
+    /// Waits until it has reached an armed failpoint `times` times.
+    pub async fn reached(&self, failpoint: &str, times: usize) -> Result<()> {
+        let what = format!("{} to reach {failpoint} {times} times", self.name);
+        eventually(&what, async || (self.times_at(failpoint) >= times).then_some(()).context("it has not")).await
+    }
+
+    /// Every file under `subdirectory` of its data.
+    pub fn files(&self, subdirectory: &str) -> Vec<PathBuf> {
+        let (mut files, mut unvisited) = (Vec::new(), vec![self.directory.join(subdirectory)]);
+        while let Some(directory) = unvisited.pop() {
+            for path in fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()) {
+                if path.is_dir() { &mut unvisited } else { &mut files }.push(path);
+            }
+        }
+        files
+    }
+
     /// The end of its log, under a heading.
     pub fn log_tail(&self, lines: usize) -> String {
         let log = fs::read(&self.log_file).unwrap_or_default();
@@ -160,7 +194,7 @@ impl Drop for Process {
     }
 }
 
-pub(crate) fn signal(pid: u32, signal: Signal) -> Result<()> {
+pub fn signal(pid: u32, signal: Signal) -> Result<()> {
     let pid = Pid::from_u32(pid);
     let mut system = System::new();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());

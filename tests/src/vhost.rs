@@ -56,7 +56,7 @@ impl Vhost {
     pub async fn connect_as(&self, node: usize, username: &str, password: &str) -> Result<Client> {
         let userinfo = AMQPUserInfo { username: username.into(), password: password.into() };
         let authority = AMQPAuthority { userinfo, host: "127.0.0.1".into(), port: self.ports[node].amqp };
-        Client::connect(AMQPUri { authority, vhost: self.name.clone(), ..AMQPUri::default() }).await
+        Client::connect(AMQPUri { authority, vhost: self.name.clone(), ..AMQPUri::default() }, node).await
     }
 
     /// Declares a durable queue. The first is led by the first node, the second by the second, and so on around.
