@@ -1,0 +1,110 @@
+//! The backlogs and the moves that the fault tests share.
+
+use anyhow::{Context, Result, ensure};
+use quorate_proto::v1::{Run, RunStatus};
+use quorate_tests::{Backlogs, Cluster, Launch, Vhost, eventually};
+
+/// Three chunks, of which nothing is acknowledged before the swap.
+pub const WITHIN_BUDGET: (usize, usize) = (190, 4096);
+/// Eight chunks, most of them acknowledged during the drain.
+pub const ABOVE_BUDGET: (usize, usize) = (500, 4096);
+pub const EMPTY: (usize, usize) = (0, 0);
+
+/// One queue a node.
+pub const ONE_OF_EACH: [(usize, usize); 3] = [WITHIN_BUDGET, ABOVE_BUDGET, EMPTY];
+/// Whichever node is struck, it leads a queue on each side of the budget.
+pub const BOTH_ON_EVERY_NODE: [(usize, usize); 7] =
+    [WITHIN_BUDGET, WITHIN_BUDGET, WITHIN_BUDGET, ABOVE_BUDGET, ABOVE_BUDGET, ABOVE_BUDGET, EMPTY];
+
+/// More queues than a run moves at once.
+pub const MANY: [(usize, usize); 120] = [(3, 64); 120];
+
+/// The coordinator's flags in every fault test.
+pub fn small_budget() -> Launch {
+    Launch::new().flag("--memory-budget", "1MiB").flag("--lease", "2s")
+}
+
+/// Aborts a process at a failpoint: for one that every chunk passes, in mid-copy.
+pub fn crash_at(launch: Launch, failpoint: &str) -> Launch {
+    launch.failpoint(failpoint, if failpoint.ends_with(".chunk") { "1*off->return" } else { "return" })
+}
+
+/// Delays a process each time that it reaches a failpoint.
+pub fn slow_at(launch: Launch, failpoint: &str, milliseconds: u32) -> Launch {
+    launch.failpoint(failpoint, &format!("sleep({milliseconds})"))
+}
+
+/// Relaunches Quorate, loads a new host, and starts its run.
+pub async fn begin(
+    cluster: &mut Cluster,
+    coordinator: &Launch,
+    agents: &Launch,
+    sizes: &[(usize, usize)],
+    options: &[&str],
+) -> Result<Backlogs> {
+    // A process that an earlier round left running has counted failpoints already.
+    for process in cluster.quorate_processes().filter(|process| process.times_at("") > 0) {
+        process.kill();
+    }
+    cluster.relaunch(coordinator, agents).await?;
+    let backlogs = load(cluster, sizes).await?;
+    start(cluster, &backlogs.host, options).await?;
+    Ok(backlogs)
+}
+
+pub async fn load(cluster: &mut Cluster, sizes: &[(usize, usize)]) -> Result<Backlogs> {
+    let backlogs = Backlogs::load(cluster.vhost().await?, sizes).await?;
+    backlogs.host.synchronised().await?;
+    Ok(backlogs)
+}
+
+/// Starts a run and returns.
+pub async fn start(cluster: &mut Cluster, host: &Vhost, options: &[&str]) -> Result<()> {
+    let outcome = cluster.migrate(host, &[options, &["--detach"]].concat()).await?;
+    // A coordinator that crashes at its first failpoint may not get to answer.
+    if cluster.coordinator.times_at("") == 0 {
+        outcome.exited(0)?;
+    }
+    Ok(())
+}
+
+/// Waits until some agent has reached a failpoint `times` times, and gives its index.
+pub async fn agent_at(cluster: &Cluster, failpoint: &str, times: usize) -> Result<usize> {
+    eventually(&format!("an agent to reach {failpoint}"), async || {
+        cluster.agents.iter().position(|agent| agent.times_at(failpoint) >= times).context("none has")
+    })
+    .await
+}
+
+/// Waits until the run says what it waits for, and gives that.
+pub async fn stalled(cluster: &Cluster, host: &Vhost) -> Result<String> {
+    let run = cluster.run_when(host, "wait", |run| run.has_stopped() || !run.waiting_for.is_empty()).await?;
+    ensure!(!run.has_stopped(), "the run should wait, and has stopped: {run:?}");
+    ensure!(host.is_fenced().await?, "the host is open while its run waits");
+    Ok(run.waiting_for)
+}
+
+/// Restarts whatever of Quorate stops, until the run ends in `status`. Gives the run and the number of restarts.
+pub async fn ends(cluster: &mut Cluster, host: &Vhost, status: RunStatus) -> Result<(Run, usize)> {
+    let (run, restarts) = cluster.supervise(host).await?;
+    ensure!(run.status() == status, "the run should end as {status:?}: {run:?}");
+    Ok((run, restarts))
+}
+
+/// The right outcome of any fault: the run completes, every message is there once and in order, the bindings are
+/// intact, the fence is lifted and nothing is left behind. Gives the number of restarts that it took.
+pub async fn completes(cluster: &mut Cluster, backlogs: &Backlogs) -> Result<usize> {
+    let (_, restarts) = ends(cluster, &backlogs.host, RunStatus::Completed).await?;
+    backlogs.expect("quorum").await?;
+    cluster.spools_removed().await?;
+    Ok(restarts)
+}
+
+/// The run fails, and every queue is as it was.
+pub async fn fails_whole(cluster: &mut Cluster, backlogs: &Backlogs) -> Result<Run> {
+    let (run, _) = ends(cluster, &backlogs.host, RunStatus::Failed).await?;
+    cluster.quorate(&["status", "--wait"]).await?.exited(4)?;
+    backlogs.expect("classic").await?;
+    cluster.spools_removed().await?;
+    Ok(run)
+}

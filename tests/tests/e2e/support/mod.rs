@@ -1,0 +1,22 @@
+//! Clients and helpers that only the tests need.
+
+pub mod faults;
+pub mod protocols;
+pub mod proxy;
+pub mod raw;
+pub mod traffic;
+
+use anyhow::Result;
+use quorate_tests::Cluster;
+
+pub const STAGES: [&str; 2] = ["spool", "queue"];
+
+/// Changes one of RabbitMQ's settings on every node, and gives its previous value. Only new channels see it.
+pub async fn set_broker_setting(cluster: &Cluster, name: &str, value: &str) -> Result<String> {
+    let expression = format!(
+        "{{ok, Old}} = application:get_env(rabbit, {name}),
+         {{_, []}} = rpc:multicall(application, set_env, [rabbit, {name}, {value}]),
+         Old."
+    );
+    cluster.nodes[0].eval(&expression).await
+}
