@@ -14,6 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .extern_path(".google.protobuf", "::pbjson_types")
         .btree_map(".")
         .bytes(".quorate.v1.Chunk.frames")
+        .bytes(".quorate.v1.WriteSpoolRequest.record")
+        .bytes(".quorate.v1.ReadSpoolResponse.record")
         .compile_fds(descriptors)?;
     pbjson_build::Builder::new()
         .register_descriptors(&encoded)?

@@ -1,5 +1,7 @@
 //! Quorate's gRPC schemas, and what its coordinator and agent share.
 
+pub mod failpoints;
+pub mod journal;
 pub mod logging;
 mod model;
 pub mod settings;
@@ -11,7 +13,10 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/quorate.v1.serde.rs"));
 }
 
-pub use model::temporary_queue_name;
+pub use model::{memory_cost, now, temporary_queue_name};
+
+/// The largest gRPC message between Quorate's own parts. It bounds the size of a host's topology.
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// The encoded schemas, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -1,6 +1,10 @@
 //! Small rules about the generated types that both sides rely on.
 
-use crate::v1::{Depth, Manifest, Run, RunStatus};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use pbjson_types::Timestamp;
+
+use crate::v1::{Depth, Entry, Manifest, MoveEvent, Run, RunStatus, entry::Event, move_event::Kind};
 
 /// AMQP's limit on a name.
 const MAX_NAME_BYTES: usize = 255;
@@ -17,6 +21,28 @@ pub fn temporary_queue_name(timestamp_ms: u64, queue: &str, position: u32) -> St
         name.push_str(&suffix);
     }
     name
+}
+
+pub fn now() -> Timestamp {
+    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    Timestamp { seconds: elapsed.as_secs() as i64, nanos: elapsed.subsec_nanos() as i32 }
+}
+
+/// The broker memory that so many messages, with so many bytes of bodies, take while they are unacknowledged.
+pub fn memory_cost(messages: u64, bytes: u64) -> u64 {
+    bytes.saturating_add(messages.saturating_mul(1024))
+}
+
+impl Entry {
+    pub fn now(epoch: u64, event: Event) -> Self {
+        Self { epoch, at: Some(now()), event: Some(event) }
+    }
+}
+
+impl Event {
+    pub fn of_queue(queue: &str, kind: Kind) -> Self {
+        Self::Queue(MoveEvent { queue: queue.into(), kind: Some(kind) })
+    }
 }
 
 impl Depth {

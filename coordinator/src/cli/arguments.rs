@@ -34,6 +34,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run the coordinator
+    Serve(Box<crate::serve::ServeArgs>),
     /// Show each node's disk, memory, alarms and readiness
     Nodes(ClientArgs),
     /// Show findings and the plan. Changes nothing

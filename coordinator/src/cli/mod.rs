@@ -26,7 +26,10 @@ pub fn main() -> ExitCode {
 }
 
 fn start(cli: Cli) -> Result<Exit, Failure> {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let mut runtime = match cli.command {
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
     let runtime = runtime.enable_all().build().map_err(anyhow::Error::from)?;
     let exit = runtime.block_on(dispatch(cli.command, Output { json: cli.json }));
     // A name lookup that hangs must not hold up the exit.
@@ -36,6 +39,7 @@ fn start(cli: Cli) -> Result<Exit, Failure> {
 
 async fn dispatch(command: Command, output: Output) -> Result<Exit, Failure> {
     match command {
+        Command::Serve(args) => Ok(crate::serve::run(*args).await.map(|()| Exit::Success)?),
         Command::Nodes(client) => plans::nodes(client, output).await,
         Command::Check(args) => plans::check(args, output).await,
         Command::Migrate(args) => plans::migrate(args, output).await,

@@ -14,9 +14,6 @@ use super::{
     policy::{Matches, Policies},
 };
 
-/// What the broker spends on a message that it holds unacknowledged, beyond the body.
-const MEMORY_PER_MESSAGE: u64 = 1024;
-
 pub struct Host<'a> {
     pub inventory: &'a Inventory,
     pub options: &'a Options,
@@ -144,7 +141,7 @@ impl<'a> Subject<'a> {
 
     /// Broker memory that the whole backlog takes while unacknowledged.
     pub fn memory_cost(&self) -> Option<u64> {
-        Some(self.bytes()?.saturating_add(self.messages()?.saturating_mul(MEMORY_PER_MESSAGE)))
+        Some(quorate_proto::memory_cost(self.messages()?, self.bytes()?))
     }
 
     pub fn is_mirrored(&self) -> bool {

@@ -24,6 +24,7 @@ use std::collections::HashMap;
 
 use quorate_proto::v1::{Inventory, Move, Options, Plan, Work};
 
+pub use checks::cluster::supports;
 pub use estimate::estimate;
 pub use options::{Thresholds, validate};
 

@@ -32,6 +32,10 @@ pub fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
     true
 }
 
+pub fn supports(version: &str) -> bool {
+    unsupported(version).is_none()
+}
+
 fn unsupported(version: &str) -> Option<&'static Cause> {
     let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
     match (numbers.next()?.ok()?, numbers.next()?.ok()?) {

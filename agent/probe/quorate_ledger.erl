@@ -1,0 +1,67 @@
+%% Remembers, inside the broker, how far a channel got. It outlives the agent, and gives an exact position where a
+%% queue's depth cannot, because messages expire or arrive. It is lost with the node.
+-module(quorate_ledger).
+
+-export([create/0, open/1, close/2, read/2, forget/1]).
+
+-export_type([entry/0]).
+
+-opaque entry() :: none | {binary(), non_neg_integer(), pid() | any}.
+
+%% The table has an owner of its own, since the listener ends with the agent.
+-spec create() -> ok.
+create() ->
+    Caller = self(),
+    {Owner, Monitor} = spawn_monitor(fun() -> own(Caller) end),
+    receive
+        {Owner, created} -> demonitor(Monitor, [flush]), ok;
+        {'DOWN', Monitor, process, _, _} -> ok
+    end.
+
+own(Caller) ->
+    case ets:whereis(quorate_ledger) of
+        undefined ->
+            quorate_ledger = ets:new(quorate_ledger, [named_table, public]),
+            Caller ! {self(), created},
+            timer:sleep(infinity);
+        _ ->
+            ok
+    end.
+
+-spec open(quorate_probe:json()) -> entry().
+open(#{<<"ledger">> := #{<<"name">> := Name, <<"start">> := Start, <<"source">> := Source}, <<"vhost">> := Vhost}) ->
+    Entry = {Name, Start, classic_leader(Vhost, Source)},
+    store(Entry, 0, false),
+    Entry;
+open(_) ->
+    none.
+
+-spec close(entry(), non_neg_integer()) -> ok.
+close(none, _) -> ok;
+close(Entry, Count) -> store(Entry, Count, true).
+
+store({Name, Start, Leader}, Count, Exact) ->
+    true = ets:insert(quorate_ledger, {Name, Start + Count, Exact, Leader}),
+    ok.
+
+classic_leader(_, null) ->
+    any;
+classic_leader(Vhost, Name) ->
+    {ok, Queue} = rabbit_amqqueue:lookup(rabbit_misc:r(Vhost, queue, Name)),
+    case amqqueue:get_pid(Queue) of
+        Pid when is_pid(Pid) -> Pid;
+        _ -> any
+    end.
+
+%% A mirror that took over may lack the last acknowledgements, so a count of them holds only under the same leader.
+-spec read(binary(), term()) -> quorate_probe:json() | null.
+read(Name, Leader) ->
+    case ets:lookup(quorate_ledger, Name) of
+        [{_, Position, Exact, Then}] when Then =:= any; Then =:= Leader -> #{position => Position, exact => Exact};
+        _ -> null
+    end.
+
+-spec forget(quorate_probe:json()) -> quorate_probe:json().
+forget(_) ->
+    true = ets:delete_all_objects(quorate_ledger),
+    #{}.

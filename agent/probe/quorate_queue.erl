@@ -1,0 +1,178 @@
+%% One queue's exact state, read from its own process and never from statistics.
+-module(quorate_queue).
+
+-export([take_over/1, may_be_plugged/1, restore_ring/1, definition/1, depth/1, head_expires/1]).
+
+-type queue() :: tuple().
+
+-spec observe(quorate_probe:json()) -> quorate_probe:json().
+observe(#{<<"vhost">> := Vhost} = Request) ->
+    Host = #{default_queue_type => quorate_inventory:default_queue_type(Vhost),
+             max_message_size => quorate_node:max_message_size(),
+             quorum_group_size => quorate_node:quorum_group_size(),
+             nodes => length(mnesia:system_info(db_nodes)),
+             fenced => fenced(Vhost),
+             missing_exchanges => [Name || Name <- maps:get(<<"exchanges">>, Request, []),
+                                           not rabbit_exchange:exists(rabbit_misc:r(Vhost, exchange, Name))]},
+    case lookup(Request) of
+        none ->
+            Host;
+        Queue ->
+            Depth = try depth(Queue) catch _:_ -> undefined end,
+            Host#{queue => quorate_json:known((definition(Queue))#{depth => Depth}),
+                  consumer_timeout_ms => consumer_timeout(Queue),
+                  bindings => [quorate_json:binding(Binding) || Binding <- bindings(Queue, Request)]}
+    end.
+
+fenced(Vhost) ->
+    case rabbit_runtime_parameters:value(Vhost, <<"vhost-limits">>, <<"limits">>) of
+        not_found -> false;
+        Limits -> maps:get(<<"max-connections">>, rabbit_data_coercion:to_map(Limits), none) =:= 0
+    end.
+
+%% Ends the queue's earlier channels and lets their last commands land, so that what is observed no longer moves.
+-spec take_over(quorate_probe:json()) -> quorate_probe:json().
+take_over(#{<<"keys">> := Keys, <<"ledger">> := Ledger, <<"barrier">> := Barrier} = Request) ->
+    lists:foreach(fun quorate_channel:evict/1, Keys),
+    Leader = case lookup(Request) of
+                 none -> none;
+                 Queue -> amqqueue:get_pid(Queue)
+             end,
+    _ = Barrier andalso is_tuple(Leader) andalso barrier(Leader, 5),
+    (observe(Request))#{ledger => quorate_ledger:read(Ledger, Leader)}.
+
+%% A consistent query can overtake publishes, which wait at low priority. A command that does nothing cannot.
+barrier(_, 0) ->
+    quorate_probe:fail(unavailable, "the quorum queue has no leader");
+barrier(Server, Tries) ->
+    Tag = make_ref(),
+    ra:pipeline_command(Server, rabbit_fifo:make_settle({<<"quorate">>, self()}, []), Tag, low),
+    receive
+        {'$gen_cast', {queue_event, _, {_, {applied, [{Tag, _}]}}}} ->
+            ok;
+        {'$gen_cast', {queue_event, _, {_, {rejected, {not_leader, {_, _} = Leader, Tag}}}}} ->
+            barrier(Leader, Tries - 1)
+    after 2000 -> barrier(Server, Tries - 1)
+    end.
+
+%% A durable queue whose node is down is missing from the live table, but it is not gone.
+lookup(#{<<"vhost">> := Vhost, <<"queue">> := Name}) ->
+    Resource = rabbit_misc:r(Vhost, queue, Name),
+    case rabbit_amqqueue:lookup(Resource) of
+        {ok, Queue} ->
+            Queue;
+        {error, not_found} ->
+            mnesia:dirty_read(rabbit_durable_queue, Resource) =:= []
+                orelse quorate_probe:fail(unavailable, "the queue's node is down"),
+            none
+    end.
+
+bindings(Queue, #{<<"exchanges">> := _}) ->
+    [Binding || {binding, {resource, _, _, Source}, _, _, _} = Binding
+                    <- rabbit_binding:list_for_destination(amqqueue:get_name(Queue)), Source =/= <<>>];
+bindings(_, _) ->
+    [].
+
+consumer_timeout(Queue) ->
+    Own = rabbit_queue_type_util:args_policy_lookup(<<"consumer-timeout">>, fun min/2, Queue),
+    hd([Ms || Ms <- [Own, application:get_env(rabbit, consumer_timeout, none)], is_integer(Ms)] ++ [null]).
+
+-spec definition(queue()) -> quorate_probe:json().
+definition(Queue) ->
+    {resource, _, _, Name} = amqqueue:get_name(Queue),
+    Common = #{name => Name,
+               durable => amqqueue:is_durable(Queue),
+               auto_delete => amqqueue:is_auto_delete(Queue),
+               exclusive => is_pid(amqqueue:get_exclusive_owner(Queue)),
+               arguments => quorate_json:arguments(amqqueue:get_arguments(Queue)),
+               effective_policy => quorate_json:definition(rabbit_policy:effective_definition(Queue))},
+    maps:merge(Common, placement(amqqueue:get_type(Queue), Queue)).
+
+placement(rabbit_classic_queue, Queue) ->
+    Mirrors = pids(amqqueue:get_slave_pids(Queue)),
+    #{type => classic,
+      leader => node(amqqueue:get_pid(Queue)),
+      replicas => [node(Pid) || Pid <- Mirrors],
+      unsynchronised => [node(Pid) || Pid <- Mirrors -- pids(amqqueue:get_sync_slave_pids(Queue))]};
+placement(rabbit_quorum_queue, Queue) ->
+    {_, Leader} = amqqueue:get_pid(Queue),
+    #{type => quorum, leader => Leader, replicas => maps:get(nodes, amqqueue:get_type_state(Queue)) -- [Leader]};
+placement(rabbit_stream_queue, _) ->
+    #{type => stream};
+placement(Type, _) ->
+    #{type => Type}.
+
+pids(Pids) when is_list(Pids) -> Pids;
+pids(_) -> [].
+
+%% Fails when the queue does not answer: a passive declare would say 0.
+-spec depth(queue()) -> quorate_probe:json() | undefined.
+depth(Queue) ->
+    case amqqueue:get_type(Queue) of
+        rabbit_classic_queue ->
+            Keys = [messages_ready, messages_unacknowledged, message_bytes_ready, message_bytes_unacknowledged],
+            {ok, [{_, Ready}, {_, Held}, {_, ReadyBytes}, {_, HeldBytes}]} =
+                gen_server2:call(amqqueue:get_pid(Queue), {info, Keys}, 15000),
+            depth(Ready, Held, ReadyBytes, HeldBytes);
+        rabbit_quorum_queue ->
+            {ok, #{num_messages := Total, num_ready_messages := Ready, enqueue_message_bytes := ReadyBytes,
+                   checkout_message_bytes := HeldBytes}, _} =
+                ra:consistent_query(amqqueue:get_pid(Queue), fun rabbit_fifo:overview/1, 10000),
+            %% The total also counts dead letters that wait for their target's confirm.
+            depth(Ready, Total - Ready, ReadyBytes, HeldBytes);
+        _ ->
+            undefined
+    end.
+
+depth(Ready, Held, ReadyBytes, HeldBytes) ->
+    #{ready => Ready, unacknowledged => Held, ready_bytes => ReadyBytes, unacknowledged_bytes => HeldBytes}.
+
+%% Must run on the leader's node, for a queue with ready messages.
+-spec head_expires(queue()) -> boolean().
+head_expires(Queue) ->
+    case amqqueue:get_pid(Queue) of
+        Pid when is_pid(Pid) ->
+            try sys:replace_state(Pid, fun throw_ttl_timer/1, 15000) of
+                _ -> true
+            catch
+                error:{callback_failed, _, {throw, {ttl_timer, Timer}}} -> Timer =/= undefined
+            end;
+        Server ->
+            case ra:leader_query(Server, fun(State) -> rabbit_fifo:query_peek(1, State) end, 10000) of
+                {ok, {_, {ok, [_ | Header]}}, _} when is_map(Header) -> is_map_key(expiry, Header);
+                {ok, {_, {ok, [_ | Header]}}, _} -> not is_integer(Header);
+                {ok, {_, {error, _}}, _} -> false
+            end
+    end.
+
+%% Reads #q.ttl_timer_ref. Throwing leaves the state as it is, and spares copying the backlog out with it.
+-spec throw_ttl_timer(tuple()) -> no_return().
+throw_ttl_timer(Server) ->
+    throw({ttl_timer, element(15, element(4, Server))}).
+
+%% Getting and requeueing a quorum queue's head would add a header to it, so look first. A classic queue cannot be
+%% peeked at, and takes no harm.
+-spec may_be_plugged(quorate_probe:json()) -> quorate_probe:json().
+may_be_plugged(#{<<"header">> := Header} = Request) ->
+    Answer = case rabbit_quorum_queue:peek(1, lookup(Request)) of
+                 {ok, Fields} -> lists:keymember(<<"header.", Header/binary>>, 1, Fields);
+                 {error, no_message_at_pos} -> false;
+                 {error, classic_queue_not_supported} -> true
+             end,
+    #{answer => Answer}.
+
+%% Rebinding appends a queue to a consistent-hash ring. Once all of its owners are back, their order is put back too.
+-spec restore_ring(quorate_probe:json()) -> quorate_probe:json().
+restore_ring(#{<<"vhost">> := Vhost, <<"exchange">> := #{<<"name">> := Name, <<"ring">> := Ring}}) ->
+    Table = rabbit_exchange_type_consistent_hash_ring_state,
+    Exchange = rabbit_misc:r(Vhost, exchange, Name),
+    Owners = [rabbit_misc:r(Vhost, case IsExchange of true -> exchange; false -> queue end, Owner)
+              || #{<<"name">> := Owner, <<"is_exchange">> := IsExchange} <- Ring],
+    Buckets = maps:from_list(lists:zip(lists:seq(0, length(Owners) - 1), Owners)),
+    Restore = fun() ->
+                      [mnesia:write(Table, {chx_hash_ring, Exchange, Buckets, length(Owners)}, write)
+                       || {chx_hash_ring, _, Now, _} <- mnesia:read(Table, Exchange, write),
+                          lists:usort(maps:values(Now)) =:= lists:usort(Owners)]
+              end,
+    {atomic, _} = mnesia:sync_transaction(Restore),
+    #{}.

@@ -1,0 +1,93 @@
+//! A message's header and body frames.
+
+use super::frame::{Fields, Frame, Kind, Malformed};
+
+const BASIC_CLASS: u16 = 60;
+const BODY_FRAME_BYTES: usize = (128 << 10) - 8;
+
+/// The little that a copy has to know about a message.
+#[derive(Debug, Default, PartialEq)]
+pub struct Properties<'a> {
+    pub body_size: u64,
+    /// The header table, unopened.
+    headers: &'a [u8],
+    pub expires: bool,
+    pub user_id: Option<&'a [u8]>,
+}
+
+impl<'a> Properties<'a> {
+    pub fn parse(header_payload: &'a [u8]) -> Result<Self, Malformed> {
+        let mut fields = Fields(header_payload);
+        fields.take(4)?;
+        let mut properties = Self { body_size: fields.number(8)?, ..Self::default() };
+        let flags = fields.number(2)?;
+        // From content-type, the highest flag, down to user-id.
+        for flag in (4..16).rev().filter(|flag| flags >> flag & 1 == 1) {
+            match flag {
+                13 => properties.headers = fields.long_string()?,
+                12 | 11 => drop(fields.take(1)?),
+                8 => properties.expires = fields.short_string().map(|_| true)?,
+                6 => drop(fields.take(8)?),
+                4 => properties.user_id = Some(fields.short_string()?),
+                _ => drop(fields.short_string()?),
+            }
+        }
+        Ok(properties)
+    }
+
+    /// Looks at the top level only, so nesting costs nothing.
+    pub fn has_header(&self, name: &str) -> Result<bool, Malformed> {
+        let mut fields = Fields(self.headers);
+        while !fields.0.is_empty() {
+            if fields.short_string()? == name.as_bytes() {
+                return Ok(true);
+            }
+            match fields.take(1)? {
+                b"V" => fields.take(0),
+                b"t" | b"b" | b"B" => fields.take(1),
+                b"s" | b"u" => fields.take(2),
+                b"I" | b"i" | b"f" => fields.take(4),
+                b"D" => fields.take(5),
+                b"l" | b"L" | b"d" | b"T" => fields.take(8),
+                b"S" | b"x" | b"A" | b"F" => fields.long_string(),
+                _ => Err(Malformed("unknown field type")),
+            }?;
+        }
+        Ok(false)
+    }
+}
+
+/// Tells, frame by frame, where messages end.
+#[derive(Default)]
+pub struct Boundaries {
+    body_left: u64,
+}
+
+impl Boundaries {
+    pub fn ends_message(&mut self, frame: &Frame) -> Result<bool, Malformed> {
+        self.body_left = match frame.kind {
+            Kind::Method => return Ok(false),
+            Kind::Header => Fields(frame.payload.get(4..).unwrap_or_default()).number(8)?,
+            Kind::Body => self.body_left.checked_sub(frame.payload.len() as u64).ok_or(Malformed("a body overruns"))?,
+        };
+        Ok(self.body_left == 0)
+    }
+}
+
+/// Appends the content of one of Quorate's own messages: persistent, of top priority, and marked with a header.
+pub fn write_content(out: &mut Vec<u8>, marker: &str, body: &[u8]) {
+    const HEADERS_MODE_PRIORITY: u16 = 0b0011_1000_0000_0000;
+    Frame::write(out, Kind::Header, |out| {
+        out.extend(BASIC_CLASS.to_be_bytes());
+        out.extend([0, 0]);
+        out.extend((body.len() as u64).to_be_bytes());
+        out.extend(HEADERS_MODE_PRIORITY.to_be_bytes());
+        out.extend((marker.len() as u32 + 3).to_be_bytes());
+        out.push(marker.len() as u8);
+        out.extend(marker.as_bytes());
+        out.extend([b't', 1, 2, u8::MAX]);
+    });
+    for part in body.chunks(BODY_FRAME_BYTES) {
+        Frame::write(out, Kind::Body, |out| out.extend_from_slice(part));
+    }
+}

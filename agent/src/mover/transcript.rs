@@ -1,0 +1,103 @@
+//! Turns deliveries into the publishes that will put them back.
+
+use bytesize::ByteSize;
+use quorate_proto::v1::Manifest;
+
+use crate::amqp::method::{self, Method};
+use crate::amqp::{Boundaries, Frame, Kind, Properties};
+use crate::fault::{Fault, Result};
+
+/// What the broker will accept from the refill.
+pub struct Limits {
+    pub max_message_size: u64,
+    /// The only `user_id` allowed, for a login that may not impersonate.
+    pub user_id: Option<String>,
+}
+
+pub struct Transcript<'a> {
+    queue: &'a str,
+    refill_exchange: String,
+    limits: Option<Limits>,
+    boundaries: Boundaries,
+    /// The delivery whose header comes next.
+    routing_key: Vec<u8>,
+    sent_to_queue: bool,
+    /// Not yet staged.
+    pub frames: Vec<u8>,
+    /// Whole messages, which is also the last one's delivery tag.
+    pub messages: u64,
+    /// The earlier segments, and sums that include this one.
+    pub manifest: Manifest,
+}
+
+impl<'a> Transcript<'a> {
+    pub fn new(queue: &'a str, refill_exchange: String, limits: Option<Limits>, manifest: Manifest) -> Self {
+        Self {
+            queue,
+            refill_exchange,
+            limits,
+            boundaries: Boundaries::default(),
+            routing_key: Vec::new(),
+            sent_to_queue: false,
+            frames: Vec::new(),
+            messages: 0,
+            manifest,
+        }
+    }
+
+    /// False for a reply to a request, which is no part of a delivery.
+    pub fn add(&mut self, frame: &Frame) -> Result<bool> {
+        match frame.kind {
+            Kind::Method => return self.begin(Method::parse(frame.payload)?),
+            Kind::Header => self.publish(&Properties::parse(frame.payload)?)?,
+            Kind::Body => {}
+        }
+        self.frames.extend_from_slice(frame.raw);
+        self.messages += u64::from(self.boundaries.ends_message(frame)?);
+        Ok(true)
+    }
+
+    fn begin(&mut self, method: Method) -> Result<bool> {
+        match method {
+            Method::Deliver { exchange, routing_key } => {
+                self.sent_to_queue = exchange.is_empty() && routing_key == self.queue.as_bytes();
+                routing_key.clone_into(&mut self.routing_key);
+                Ok(true)
+            }
+            Method::Cancelled => Err(Fault::Unavailable("the queue lost its leader".into())),
+            _ => Ok(false),
+        }
+    }
+
+    fn publish(&mut self, properties: &Properties) -> Result<()> {
+        if let Some(limits) = &self.limits {
+            limits.admit(properties)?;
+        }
+        // The default exchange would follow a CC header into other queues.
+        let keyed = !self.sent_to_queue || properties.has_header("CC")?;
+        method::write_publish(&mut self.frames, if keyed { &self.refill_exchange } else { "" }, &self.routing_key);
+        self.manifest.keyed |= keyed;
+        self.manifest.expiring |= properties.expires;
+        self.manifest.bytes += properties.body_size;
+        Ok(())
+    }
+}
+
+impl Limits {
+    fn admit(&self, properties: &Properties) -> Result<()> {
+        if properties.body_size > self.max_message_size {
+            return Err(Fault::Refused(format!(
+                "a message of {} is above the broker's max_message_size of {}: raise it, or consume that message",
+                ByteSize(properties.body_size),
+                ByteSize(self.max_message_size),
+            )));
+        }
+        match (&self.user_id, properties.user_id) {
+            (Some(login), Some(user_id)) if login.as_bytes() != user_id => Err(Fault::Refused(format!(
+                "a message has the user_id {:?}: give {login:?} the impersonator tag",
+                String::from_utf8_lossy(user_id),
+            ))),
+            _ => Ok(()),
+        }
+    }
+}

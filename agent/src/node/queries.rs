@@ -1,0 +1,122 @@
+//! What the probe can be asked, with its answers' types.
+
+use std::collections::BTreeMap;
+
+use quorate_proto::v1::{Binding, Depth, Exchange, Fence, FenceChange, Inventory, Queue, fence_change::Action};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::Probe;
+use crate::fault::{Fault, Result};
+
+/// One queue's exact state, and the settings that bear on moving it.
+#[derive(Debug, Deserialize)]
+pub struct Observation {
+    /// None when there is no such queue.
+    pub queue: Option<Queue>,
+    /// Read only when exchanges were asked about.
+    #[serde(default)]
+    pub bindings: Vec<Binding>,
+    pub missing_exchanges: Vec<String>,
+    pub ledger: Option<Ledger>,
+    pub consumer_timeout_ms: Option<u64>,
+    pub default_queue_type: String,
+    pub max_message_size: u64,
+    pub quorum_group_size: usize,
+    pub nodes: usize,
+    pub fenced: bool,
+}
+
+/// How far the last channel that kept this ledger got.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Ledger {
+    pub position: u64,
+    /// If not, the position is a lower bound.
+    pub exact: bool,
+}
+
+/// An observation, made once the earlier channels with these keys are gone.
+#[derive(Default, Serialize)]
+pub struct TakeOver<'a> {
+    pub vhost: &'a str,
+    pub queue: &'a str,
+    pub keys: Vec<String>,
+    pub ledger: String,
+    /// Whether to wait for publishes that may still be on their way into a quorum queue.
+    pub barrier: bool,
+    /// Asks for the queue's bindings, and which of these exchanges are missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exchanges: Option<Vec<&'a str>>,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    answer: bool,
+}
+
+impl Observation {
+    /// None when there is no such queue. A queue that does not answer is an error, never an empty one.
+    pub fn depth(&self) -> Result<Option<Depth>> {
+        let silent =
+            |queue: &Queue| Fault::Unavailable(format!("the queue's leader, {}, does not answer", queue.leader));
+        self.queue.as_ref().map(|queue| queue.depth.ok_or_else(|| silent(queue))).transpose()
+    }
+}
+
+impl Probe {
+    pub async fn inventory(&self, vhost: &str, other_vhosts: bool) -> Result<Inventory> {
+        Ok(self.ask_logged_in(json!({"op": "inventory", "vhost": vhost, "other_vhosts": other_vhosts})).await?.0)
+    }
+
+    pub async fn observe(&self, vhost: &str, queue: &str) -> Result<Observation> {
+        self.take_over(TakeOver { vhost, queue, ..TakeOver::default() }).await
+    }
+
+    pub async fn take_over(&self, request: TakeOver<'_>) -> Result<Observation> {
+        let mut request = json!(request);
+        request["op"] = "take_over".into();
+        self.ask(request).await
+    }
+
+    /// False only when the queue's head certainly lacks this header.
+    pub async fn may_be_plugged(&self, vhost: &str, queue: &str, header: &str) -> Result<bool> {
+        let request = json!({"op": "may_be_plugged", "vhost": vhost, "queue": queue, "header": header});
+        Ok(self.ask::<Answer>(request).await?.answer)
+    }
+
+    pub async fn all_nodes_run(&self) -> Result<bool> {
+        Ok(self.ask::<Answer>(json!({"op": "all_running"})).await?.answer)
+    }
+
+    /// Each running node's count of expired messages.
+    pub async fn expired_messages(&self) -> Result<BTreeMap<String, u64>> {
+        self.ask(json!({"op": "expired"})).await
+    }
+
+    pub async fn restore_ring(&self, vhost: &str, exchange: &Exchange) -> Result<()> {
+        self.order(json!({"op": "restore_ring", "vhost": vhost, "exchange": exchange})).await
+    }
+
+    pub async fn forget_ledgers(&self) -> Result<()> {
+        self.order(json!({"op": "forget"})).await
+    }
+
+    pub async fn change_fence(&self, change: &FenceChange) -> Result<()> {
+        let mut request = match &change.action {
+            Some(Action::Refuse(_)) => json!({"op": "refuse"}),
+            Some(Action::Close(keep_alive)) => json!({"op": "close", "keep_alive": keep_alive.queues}),
+            Some(Action::Lift(limits)) => {
+                json!({"op": "lift", "max_connections": limits.max_connections, "max_queues": limits.max_queues})
+            }
+            Some(Action::DefaultQueueType(name)) => json!({"op": "default_queue_type", "type": name}),
+            None => return Err(Fault::Refused("the fence change names no action".into())),
+        };
+        request["vhost"] = change.vhost.as_str().into();
+        request["broker"] = (change.fence() == Fence::Broker).into();
+        self.order(request).await
+    }
+
+    async fn order(&self, request: Value) -> Result<()> {
+        self.ask::<IgnoredAny>(request).await.map(drop)
+    }
+}

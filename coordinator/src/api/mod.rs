@@ -1,0 +1,3 @@
+//! The coordinator's interfaces. Each is a thin layer over `run::Coordinator`.
+
+pub mod grpc;

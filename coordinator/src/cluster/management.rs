@@ -1,0 +1,107 @@
+//! The management API. It vouches for logins and lists the cluster's members; its statistics lag, so none is used, and
+//! a run that has started does not need it.
+
+use std::error::Error;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use quorate_proto::settings::{Credentials, read_text};
+use reqwest::{Certificate, Client, StatusCode, Url};
+use serde::{Deserialize, de::DeserializeOwned};
+use tonic::{Code, Status};
+
+use crate::error::error;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Server errors are retried after each of these waits.
+const BACKOFF_MS: [u64; 7] = [50, 100, 200, 400, 800, 1600, 3200];
+
+pub struct Management {
+    client: Client,
+    /// May have a path prefix.
+    url: Url,
+    credentials: Credentials,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub running: bool,
+}
+
+impl Management {
+    pub fn new(url: &str, ca_file: Option<&Path>, credentials: Credentials) -> anyhow::Result<Self> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.context("--management-url is not a URL: write it as http://127.0.0.1:15672")?;
+        ensure!(
+            url.username().is_empty() && url.password().is_none(),
+            "--management-url holds a login: give it in QUORATE_USERNAME and QUORATE_PASSWORD"
+        );
+        let mut client = Client::builder().timeout(TIMEOUT).connect_timeout(CONNECT_TIMEOUT).no_proxy();
+        client = client.tls_built_in_root_certs(url.scheme() == "https" && ca_file.is_none());
+        if let Some(file) = ca_file {
+            let certificates = Certificate::from_pem_bundle(read_text(file)?.as_bytes()).unwrap_or_default();
+            ensure!(!certificates.is_empty(), "{} holds no certificate in PEM", file.display());
+            client = certificates.into_iter().fold(client, |client, ca| client.add_root_certificate(ca));
+        }
+        Ok(Self { client: client.build()?, url, credentials })
+    }
+
+    pub async fn version(&self) -> Result<String, Status> {
+        #[derive(Deserialize)]
+        struct Overview {
+            rabbitmq_version: String,
+        }
+        Ok(self.get::<Overview>("overview", &self.credentials).await?.rabbitmq_version)
+    }
+
+    pub async fn members(&self) -> Result<Vec<Member>, Status> {
+        self.get("nodes", &self.credentials).await
+    }
+
+    pub async fn vhosts(&self) -> Result<Vec<String>, Status> {
+        #[derive(Deserialize)]
+        struct Vhost {
+            name: String,
+        }
+        Ok(self.get::<Vec<Vhost>>("vhosts", &self.credentials).await?.into_iter().map(|vhost| vhost.name).collect())
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, resource: &str, login: &Credentials) -> Result<T, Status> {
+        let url = format!("{}/api/{resource}?disable_stats=true", self.url.as_str().trim_end_matches('/'));
+        let mut waits = BACKOFF_MS.into_iter();
+        let response = loop {
+            let request = self.client.get(&url).basic_auth(&login.username, Some(login.password.expose()));
+            let response = request.send().await.map_err(|cause| self.unreachable(&root_cause(&cause)))?;
+            match waits.next().filter(|_| response.status().is_server_error()) {
+                Some(ms) => tokio::time::sleep(Duration::from_millis(ms)).await,
+                None => break response,
+            }
+        };
+        match response.status() {
+            StatusCode::OK => response.json().await.map_err(|_| self.unreachable("its answer is not RabbitMQ's")),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(error(
+                Code::Unauthenticated,
+                "BROKER_LOGIN_REFUSED",
+                format!(
+                    "RabbitMQ refused the login as {:?}: check the coordinator's QUORATE_USERNAME and \
+                     QUORATE_PASSWORD, and that the user has the administrator tag",
+                    login.username
+                ),
+            )),
+            other => Err(self.unreachable(&format!("it answered {other}"))),
+        }
+    }
+
+    fn unreachable(&self, cause: &str) -> Status {
+        let remedy = "check that the broker runs, and --management-url";
+        let message = format!("cannot reach RabbitMQ's management API at {}: {cause}; {remedy}", self.url);
+        error(Code::Unavailable, "BROKER_UNREACHABLE", message)
+    }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,233 @@
+//! Drives one run under one lease: makes its entries durable, retries what fails, and stops it.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::future::join_all;
+use quorate_proto::journal::{Direction, Pass, RunState};
+use quorate_proto::v1::{
+    Authority, Halted, Leased, RunStatus, Stopped, SweepRequest, WriteJournalRequest, entry::Event,
+};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use super::{Coordinator, RunLog, lease::Lease};
+use crate::cluster::Agent;
+use crate::error::journal_failed;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LAST_RETRY: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an entry that every agent should have waits for the last of them.
+const STRAGGLERS: Duration = Duration::from_millis(500);
+const WATCHDOG_INTERVAL: Duration = Duration::from_millis(500);
+/// After the stall deadline, how much longer putting things back may stall.
+const MAX_GRACE: Duration = Duration::from_secs(30);
+
+pub struct Driver<'a> {
+    pub coordinator: &'a Coordinator,
+    pub log: &'a RunLog,
+    lease: &'a Lease,
+    /// By agent: how many entries it has stored.
+    replicated: watch::Sender<Vec<usize>>,
+}
+
+/// The waits between tries. They grow, and never end: the stall deadline ends the trying.
+pub fn backoff() -> impl Iterator<Item = Duration> {
+    std::iter::successors(Some(FIRST_RETRY), |&wait| Some(LAST_RETRY.min(wait * 2)))
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(coordinator: &'a Coordinator, log: &'a RunLog, lease: &'a Lease) -> Self {
+        Self { coordinator, log, lease, replicated: watch::Sender::new(vec![0; coordinator.cluster.agents.len()]) }
+    }
+
+    pub fn authority(&self) -> Option<Authority> {
+        Some(self.lease.authority.clone())
+    }
+
+    /// Fails only when the lease is lost.
+    pub async fn drive(&self) -> Result<(), Status> {
+        let agents = &self.coordinator.cluster.agents;
+        let leased = Leased { coordinator: self.coordinator.id.clone() };
+        self.log.append_under(self.lease.authority.epoch, Event::Leased(leased));
+        let copies = join_all(agents.iter().enumerate().map(|(index, agent)| self.replicate(index, agent)));
+        let run = async {
+            let stopped = tokio::select! {
+                stopped = self.run_out() => stopped,
+                () = self.lease.keep(agents) => return Err(Status::aborted("another coordinator has taken the agents")),
+            };
+            self.stop(stopped).await;
+            Ok(())
+        };
+        tokio::select! {
+            outcome = run => outcome,
+            _ = copies => Ok(()),
+        }
+    }
+
+    async fn run_out(&self) -> Stopped {
+        let deadline = self.coordinator.settings.stall_deadline;
+        for patience in [deadline, deadline.min(MAX_GRACE)] {
+            tokio::select! {
+                () = self.make_passes() => break,
+                () = self.stalls_for(patience) => {}
+            }
+            let waited = humantime::format_duration(deadline);
+            let cause = Some(self.log.waiting_for()).filter(|cause| !cause.is_empty());
+            let reason = format!("no progress for {waited}: {}", cause.unwrap_or("the broker is not moving".into()));
+            if self.log.read(|state| state.halted.is_none()) {
+                self.log.append(Event::Halted(Halted { reason, blockers: Vec::new() }));
+            }
+        }
+        self.log.read(outcome)
+    }
+
+    /// Also finds out why a run that has no errors is not moving.
+    async fn stalls_for(&self, patience: Duration) {
+        let diagnose = async {
+            loop {
+                sleep(WATCHDOG_INTERVAL).await;
+                let mut trouble = None;
+                if self.log.idle() > WATCHDOG_INTERVAL {
+                    let live = self.log.read(RunState::live_nodes);
+                    let nodes = join_all(self.coordinator.cluster.agents.iter().map(Agent::report)).await;
+                    trouble = nodes.into_iter().find(|node| !node.ready && live.contains(&node.name));
+                }
+                // The empty name sorts first: a node's trouble explains the queues' errors.
+                self.log.set_wait("", trouble.map(|node| format!("{}: {}", node.name, node.problem)));
+            }
+        };
+        let expire = async {
+            sleep(patience).await;
+            while let Some(left) = patience.checked_sub(self.log.idle()) {
+                sleep(left).await;
+            }
+        };
+        tokio::select! {
+            () = expire => {}
+            () = diagnose => {}
+        }
+    }
+
+    /// The run is shown as stopped only once another could start.
+    async fn stop(&self, stopped: Stopped) {
+        let agents = &self.coordinator.cluster.agents;
+        if stopped.status() != RunStatus::RollbackPending {
+            let request = SweepRequest { authority: self.authority(), run_id: self.log.id.clone() };
+            join_all(agents.iter().map(async |agent| agent.quickly(agent.client().sweep(request.clone())).await)).await;
+        }
+        let _gate = self.coordinator.gate.lock().await;
+        if !matches!(stopped.status(), RunStatus::Completed | RunStatus::RollbackCompleted) {
+            self.coordinator.cancel_batch(self.log).await;
+        }
+        let reveal = self.log.append_unseen(Event::Stopped(stopped));
+        self.flush().await;
+        let _ = timeout(STRAGGLERS, self.stored_by(agents.len(), self.log.head().1 as usize)).await;
+        self.lease.release(agents).await;
+        self.log.clear_waits();
+        reveal();
+    }
+
+    async fn replicate(&self, index: usize, agent: &Agent) -> Infallible {
+        let (mut lengths, mut stored, mut waits) = (self.log.lengths(), 0, backoff());
+        loop {
+            let _ = lengths.wait_for(|&length| length > stored).await;
+            let entries = self.log.entries_from(stored);
+            let length = stored + entries.len();
+            let (authority, run_id) = (self.authority(), self.log.id.clone());
+            let request = WriteJournalRequest { authority, run_id, position: stored as u64, entries };
+            if agent.within(WRITE_TIMEOUT, agent.client().write_journal(request)).await.is_ok() {
+                (stored, waits) = (length, backoff());
+                self.replicated.send_modify(|all| all[index] = length);
+            } else {
+                // It may have lost its disk.
+                stored = 0;
+                sleep(waits.next().unwrap_or(LAST_RETRY)).await;
+            }
+        }
+    }
+
+    async fn stored_by(&self, agents: usize, length: usize) {
+        let enough = |all: &Vec<usize>| all.iter().filter(|&&stored| stored >= length).count() >= agents;
+        let _ = self.replicated.subscribe().wait_for(enough).await;
+    }
+
+    async fn flush(&self) {
+        self.retry("journal", || async { self.log.flush().await.map_err(journal_failed) }).await;
+    }
+
+    /// Returns once the event may be acted on: it is durable here and on a majority of the agents.
+    pub async fn commit(&self, event: Event) {
+        self.log.append(event);
+        self.commit_all().await;
+    }
+
+    pub async fn commit_all(&self) {
+        let (length, needed) = (self.log.head().1 as usize, self.log.read(|state| self.coordinator.majority(state)));
+        tokio::join!(self.flush(), self.stored_by(needed, length));
+    }
+
+    /// Also waits briefly for every other agent, whose copy is all that its last resort has.
+    pub async fn commit_everywhere(&self, event: Event) {
+        let length = self.log.append(event);
+        self.commit_all().await;
+        let _ = timeout(STRAGGLERS, self.stored_by(self.log.read(RunState::live_nodes).len(), length)).await;
+    }
+
+    /// Tries until it works, saying meanwhile what the run waits for.
+    pub async fn retry<T, F: Future<Output = Result<T, Status>>>(&self, waiter: &str, attempt: impl Fn() -> F) -> T {
+        let mut waits = backoff();
+        loop {
+            match attempt().await {
+                Ok(value) => {
+                    self.log.set_wait(waiter, None);
+                    return value;
+                }
+                Err(status) => self.log.set_wait(waiter, Some(status.message().into())),
+            }
+            sleep(waits.next().unwrap_or(LAST_RETRY)).await;
+        }
+    }
+
+    /// Asks the agents in turn, for what any of them can do.
+    pub async fn ask_any<T, F: Future<Output = Result<T, Status>>>(&self, ask: impl Fn(&'a Agent) -> F) -> T {
+        let attempt = || async {
+            let mut failure = Status::unavailable("no node is left");
+            for node in self.log.read(RunState::live_nodes) {
+                match async { ask(self.coordinator.cluster.agents.of_node(&node).await?).await }.await {
+                    Ok(answer) => return Ok(answer),
+                    Err(status) => failure = status,
+                }
+            }
+            Err(failure)
+        };
+        self.retry("cluster", attempt).await
+    }
+
+    /// Looks at the latest pass.
+    pub fn pass<T: Default>(&self, look: impl FnOnce(&Pass) -> T) -> T {
+        self.log.read(|state| state.passes.last().map(look).unwrap_or_default())
+    }
+}
+
+fn outcome(state: &RunState) -> Stopped {
+    let halted = state.halted.as_ref().map(|halted| halted.reason.clone());
+    let moves = state.passes.last().into_iter().flat_map(|pass| &pass.moves);
+    let mut refusals =
+        moves.filter_map(|queue| Some(format!("queue {:?}: {}", queue.plan.queue, queue.refused.as_ref()?)));
+    let refused = refusals.next().map(|first| match refusals.count() {
+        0 => first,
+        more => format!("{first} (and {more} more queues failed)"),
+    });
+    let (status, error) = match halted.or(refused.filter(|_| !state.interrupted)) {
+        error if state.open_pass().is_some() => (RunStatus::RollbackPending, error),
+        _ if state.has_succeeded() && state.direction() == Direction::Back => (RunStatus::RollbackCompleted, None),
+        _ if state.has_succeeded() => (RunStatus::Completed, None),
+        Some(error) => (RunStatus::Failed, Some(error)),
+        None if state.interrupted => (RunStatus::Interrupted, None),
+        None => (RunStatus::Interrupted, Some("the other queues would not have finished within --max-outage".into())),
+    };
+    Stopped { status: status.into(), error: error.unwrap_or_default() }
+}

@@ -1,0 +1,192 @@
+//! One run's journal in memory, with what is worth showing but not storing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use quorate_proto::journal::{RunState, Store, StoreError};
+use quorate_proto::v1::{Entry, QueueProgress, QueueStatus, Run, Step, entry::Event};
+use tokio::sync::watch;
+
+pub struct RunLog {
+    pub id: String,
+    store: Store,
+    inner: Mutex<Inner>,
+    /// How many entries there are.
+    length: watch::Sender<usize>,
+    stopped: watch::Sender<bool>,
+    /// How many are on disk. Whoever holds it writes for all who wait.
+    stored: tokio::sync::Mutex<usize>,
+}
+
+struct Inner {
+    entries: Vec<Entry>,
+    state: RunState,
+    /// By queue: how far its present step has got.
+    progress: HashMap<String, u64>,
+    /// By what waits: why.
+    waits: BTreeMap<String, String>,
+    progressed_at: Instant,
+}
+
+impl RunLog {
+    pub(super) fn new(id: String, store: Store, entries: Vec<Entry>) -> Self {
+        let state = RunState::replay(&entries);
+        Self {
+            id,
+            store,
+            length: watch::Sender::new(entries.len()),
+            stopped: watch::Sender::new(state.stopped.is_some()),
+            stored: entries.len().into(),
+            inner: Mutex::new(Inner {
+                entries,
+                state,
+                progress: HashMap::new(),
+                waits: BTreeMap::new(),
+                progressed_at: Instant::now(),
+            }),
+        }
+    }
+
+    fn inner(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&RunState) -> T) -> T {
+        look(&self.inner().state)
+    }
+
+    /// The last entry's epoch and the length: a greater pair is a later copy.
+    pub(super) fn head(&self) -> (u64, u64) {
+        let inner = self.inner();
+        (inner.entries.last().map_or(0, |entry| entry.epoch), inner.entries.len() as u64)
+    }
+
+    pub(super) fn entries_from(&self, position: usize) -> Vec<Entry> {
+        self.inner().entries.get(position..).unwrap_or_default().into()
+    }
+
+    pub(super) fn lengths(&self) -> watch::Receiver<usize> {
+        self.length.subscribe()
+    }
+
+    /// Takes effect at once, and is durable after a `flush`. Returns the journal's length.
+    pub(super) fn append(&self, event: Event) -> usize {
+        self.append_under(0, event)
+    }
+
+    /// Entries keep the last one's epoch until a lease gives a later one.
+    pub(super) fn append_under(&self, epoch: u64, event: Event) -> usize {
+        let inner = &mut *self.inner();
+        let entry = self.push(inner, epoch, event);
+        self.apply(inner, &entry);
+        inner.entries.len()
+    }
+
+    /// Appends an entry that nobody sees until the returned function is called.
+    pub(super) fn append_unseen(&self, event: Event) -> impl FnOnce() {
+        let entry = self.push(&mut self.inner(), 0, event);
+        move || self.apply(&mut self.inner(), &entry)
+    }
+
+    fn push(&self, inner: &mut Inner, epoch: u64, event: Event) -> Entry {
+        let entry = Entry::now(inner.entries.last().map_or(epoch, |last| last.epoch.max(epoch)), event);
+        inner.entries.push(entry.clone());
+        self.length.send_replace(inner.entries.len());
+        entry
+    }
+
+    fn apply(&self, inner: &mut Inner, entry: &Entry) {
+        match &entry.event {
+            Some(Event::Queue(_)) => tracing::debug!(run = self.id, "{}", entry.summary()),
+            _ => tracing::info!(run = self.id, "{}", entry.summary()),
+        }
+        inner.state.apply(entry);
+        inner.progressed_at = Instant::now();
+        self.stopped.send_replace(inner.state.stopped.is_some());
+    }
+
+    pub(super) async fn flush(&self) -> Result<(), StoreError> {
+        let wanted = *self.length.borrow();
+        let mut stored = self.stored.lock().await;
+        if *stored < wanted {
+            let entries = self.entries_from(*stored);
+            let length = *stored + entries.len();
+            self.store.write(&self.id, *stored as u64, entries).await?;
+            *stored = length;
+        }
+        Ok(())
+    }
+
+    /// Takes a later copy from an agent.
+    pub(super) async fn replace(&self, entries: Vec<Entry>) -> Result<(), StoreError> {
+        let mut stored = self.stored.lock().await;
+        {
+            let mut inner = self.inner();
+            inner.state = RunState::replay(&entries);
+            self.length.send_replace(entries.len());
+            self.stopped.send_replace(inner.state.stopped.is_some());
+            (inner.entries, *stored) = (entries, 0);
+        }
+        drop(stored);
+        self.flush().await
+    }
+
+    /// None once the step has ended.
+    pub(super) fn set_progress(&self, queue: &str, progress: Option<u64>) {
+        let mut inner = self.inner();
+        let before = match progress {
+            Some(progress) => inner.progress.insert(queue.into(), progress),
+            None => inner.progress.remove(queue),
+        };
+        if progress.unwrap_or_default() > before.unwrap_or_default() {
+            inner.progressed_at = Instant::now();
+        }
+    }
+
+    /// None once `waiter` goes on.
+    pub(super) fn set_wait(&self, waiter: &str, reason: Option<String>) {
+        let mut inner = self.inner();
+        match reason {
+            Some(reason) if inner.waits.get(waiter) != Some(&reason) => {
+                tracing::warn!(run = self.id, "waiting: {reason}");
+                inner.waits.insert(waiter.into(), reason);
+            }
+            Some(_) => {}
+            None => drop(inner.waits.remove(waiter)),
+        }
+    }
+
+    pub(super) fn clear_waits(&self) {
+        self.inner().waits.clear();
+    }
+
+    pub(super) fn waiting_for(&self) -> String {
+        self.inner().waits.values().next().cloned().unwrap_or_default()
+    }
+
+    /// How long it has made no progress.
+    pub fn idle(&self) -> Duration {
+        self.inner().progressed_at.elapsed()
+    }
+
+    pub async fn until_stopped(&self) {
+        let _ = self.stopped.subscribe().wait_for(|&stopped| stopped).await;
+    }
+
+    pub fn view(&self) -> (Run, Vec<QueueProgress>) {
+        let waiting_for = self.waiting_for();
+        let inner = self.inner();
+        let mut queues = inner.state.queues();
+        for queue in queues.iter_mut().filter(|queue| queue.status() == QueueStatus::InProgress) {
+            let progress = inner.progress.get(&queue.name).copied().unwrap_or_default().min(queue.messages);
+            match queue.step() {
+                Step::Drain => queue.drained_messages = queue.drained_messages.max(progress),
+                Step::Refill | Step::Release => queue.confirmed_messages = queue.confirmed_messages.max(progress),
+                _ => {}
+            }
+        }
+        let run = inner.state.report(&queues, quorate_proto::now());
+        (if run.has_stopped() { run } else { Run { waiting_for, ..run } }, queues)
+    }
+}

@@ -1,0 +1,117 @@
+//! Every run that this coordinator knows of, its own or from the agents.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use quorate_proto::journal::{RunState, Store, StoreError};
+use quorate_proto::v1::{ReadJournalRequest, RunStatus};
+
+use super::RunLog;
+use crate::cluster::{Agent, Agents};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Registry {
+    store: Store,
+    /// Ids sort by age.
+    logs: Mutex<BTreeMap<String, Arc<RunLog>>>,
+    /// The run being driven here, which no other copy may replace. Holding it keeps two fetches apart.
+    pub driven: tokio::sync::Mutex<Option<String>>,
+}
+
+/// What the agents said.
+pub struct Survey<'a> {
+    /// How many of them have no journal later than this coordinator's.
+    pub answered: usize,
+    /// Agents that missed the end of a run.
+    pub behind: Vec<(&'a Agent, Arc<RunLog>)>,
+}
+
+impl Registry {
+    pub async fn load(store: Store) -> Result<Self, StoreError> {
+        let mut logs = BTreeMap::new();
+        for head in store.heads().await? {
+            match store.read(&head.run_id).await {
+                Ok(entries) => {
+                    logs.insert(head.run_id.clone(), Arc::new(RunLog::new(head.run_id, store.clone(), entries)));
+                }
+                Err(damage @ StoreError::Damaged(..)) => {
+                    tracing::error!("{damage}; taking the agents' copy");
+                    store.disown(&head.run_id).await?;
+                }
+                Err(other) => return Err(other),
+            }
+        }
+        Ok(Self { store, logs: Mutex::new(logs), driven: None.into() })
+    }
+
+    fn logs(&self) -> MutexGuard<'_, BTreeMap<String, Arc<RunLog>>> {
+        self.logs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Arc<RunLog>> {
+        self.logs().values().cloned().collect()
+    }
+
+    pub fn get(&self, id: &str) -> Option<Arc<RunLog>> {
+        self.logs().get(id).cloned()
+    }
+
+    /// The run that holds the cluster, or else the first that waits for its turn.
+    pub fn active(&self) -> Option<Arc<RunLog>> {
+        let unfinished = self.all().into_iter().filter(|log| log.read(RunState::is_unfinished));
+        unfinished
+            .min_by_key(|log| log.read(|state| (state.open_pass().is_none(), state.status() == RunStatus::Pending)))
+    }
+
+    /// An empty journal. Its id is the time in UTC, and sorts after every other.
+    pub fn draft(&self) -> Arc<RunLog> {
+        let latest = self.logs().keys().next_back().cloned().unwrap_or_default();
+        let times = (0..).map(|ms| SystemTime::now() + Duration::from_millis(ms * ms));
+        let ids = times.map(|at| humantime::format_rfc3339_millis(at).to_string().replace(['-', ':', '.', 'Z'], ""));
+        let time = ids.into_iter().find(|time| *time > latest).unwrap_or_default();
+        Arc::new(RunLog::new(format!("{time}-{:04x}", rand::random::<u16>()), self.store.clone(), Vec::new()))
+    }
+
+    pub fn insert(&self, log: Arc<RunLog>) {
+        self.logs().insert(log.id.clone(), log);
+    }
+
+    /// Takes every journal that an agent has a later copy of.
+    pub async fn survey<'a>(&self, agents: &'a Agents) -> Survey<'a> {
+        let mut survey = Survey { answered: 0, behind: Vec::new() };
+        let answers = agents.journals().await;
+        let driven = self.driven.lock().await;
+        for (agent, answer) in answers {
+            let mut complete = true;
+            for head in answer.heads.iter().filter(|head| driven.as_ref() != Some(&head.run_id)) {
+                match self.get(&head.run_id) {
+                    Some(log) if log.head() == (head.epoch, head.length) => {}
+                    Some(log) if log.head() > (head.epoch, head.length) => survey.behind.push((agent, log)),
+                    known => complete &= self.fetch(agent, &head.run_id, known).await,
+                }
+            }
+            survey.answered += usize::from(complete);
+        }
+        survey
+    }
+
+    async fn fetch(&self, agent: &Agent, id: &str, known: Option<Arc<RunLog>>) -> bool {
+        let request = ReadJournalRequest { run_id: id.into() };
+        let entries = match agent.within(READ_TIMEOUT, agent.client().read_journal(request)).await {
+            Ok(response) => response.entries,
+            Err(status) => {
+                tracing::warn!(run = id, "cannot read the journal of {}: {}", agent.url, status.message());
+                return false;
+            }
+        };
+        let log = known.unwrap_or_else(|| Arc::new(RunLog::new(id.into(), self.store.clone(), Vec::new())));
+        if let Err(error) = log.replace(entries).await {
+            tracing::warn!(run = id, "{error}");
+        }
+        self.insert(log);
+        true
+    }
+}
