@@ -8,9 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::sandbox::Program;
-
-/// Longer than the slowest migration of the benchmark.
-const COMMAND_LIMIT: Duration = Duration::from_secs(180);
+use crate::wait::patience;
 
 /// One of Quorate's programs, set up to reach its cluster.
 #[derive(Clone)]
@@ -46,9 +44,9 @@ impl Outcome {
         let mut command = tokio::process::Command::from(command);
         command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let started = Instant::now();
-        let output = tokio::time::timeout(COMMAND_LIMIT, command.spawn()?.wait_with_output())
+        let output = tokio::time::timeout(patience(), command.spawn()?.wait_with_output())
             .await
-            .with_context(|| format!("{arguments:?} did not end in {COMMAND_LIMIT:?}"))??;
+            .with_context(|| format!("{arguments:?} did not end in {:?}", patience()))??;
         Ok(Self {
             arguments: arguments.iter().map(ToString::to_string).collect(),
             code: output.status.code(),

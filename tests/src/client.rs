@@ -13,7 +13,7 @@ use lapin::uri::AMQPUri;
 use lapin::{Channel, Connection, ConnectionProperties, ExchangeKind};
 use tokio::time::timeout;
 
-use crate::wait::PATIENCE;
+use crate::wait::patience;
 use crate::{Message, eventually};
 
 /// Messages in flight while loading or reading.
@@ -43,7 +43,7 @@ pub struct Client {
 
 impl Client {
     pub(crate) async fn connect(uri: AMQPUri, node: usize) -> Result<Self> {
-        let connection = timeout(PATIENCE, Connection::connect_uri(uri, ConnectionProperties::default())).await??;
+        let connection = timeout(patience(), Connection::connect_uri(uri, ConnectionProperties::default())).await??;
         let channel = connection.create_channel().await?;
         channel.confirm_select(Default::default()).await?;
         Ok(Self { connection, channel, node })
@@ -76,7 +76,7 @@ impl Client {
         });
         // Lapin queues a publish when it is first polled, and `buffered` first polls in order.
         let mut confirms = futures::stream::iter(publishes).buffered(WINDOW.into());
-        while let Some(confirmed) = timeout(PATIENCE, confirms.next()).await.context("no confirm came")? {
+        while let Some(confirmed) = timeout(patience(), confirms.next()).await.context("no confirm came")? {
             confirmed?;
         }
         Ok(())

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use reqwest::{Method, Url};
 use serde_json::Value;
 
-use crate::wait::PATIENCE;
+use crate::wait::patience;
 use crate::{PASSWORD, USERNAME};
 
 /// Paths are given as their segments after `/api`, so names need no escaping.
@@ -18,7 +18,7 @@ impl Management {
     pub(crate) fn new(port: u16) -> Result<Self> {
         // A pooled connection would outlive its test's runtime, and hide a suspended listener.
         let http = reqwest::Client::builder().pool_max_idle_per_host(0).no_proxy().tls_built_in_root_certs(false);
-        Ok(Self { url: format!("http://127.0.0.1:{port}"), http: http.timeout(PATIENCE).build()? })
+        Ok(Self { url: format!("http://127.0.0.1:{port}"), http: http.timeout(patience()).build()? })
     }
 
     pub async fn get(&self, path: &[&str]) -> Result<Value> {

@@ -5,16 +5,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 
 /// Far more than any single event needs, so that only a hang reaches it.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) fn patience() -> Duration {
+    Duration::from_secs(std::env::var("QUORATE_TEST_PATIENCE").ok().and_then(|text| text.parse().ok()).unwrap_or(120))
+}
 
 /// Repeats `attempt` until it succeeds, and gives its last error if it never does.
 pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let started = Instant::now();
+    let (started, patience) = (Instant::now(), patience());
     loop {
-        match tokio::time::timeout(PATIENCE, attempt()).await.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
+        match tokio::time::timeout(patience, attempt()).await.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
             Ok(value) => return Ok(value),
-            Err(error) if started.elapsed() > PATIENCE => {
-                return Err(error.context(format!("waited {PATIENCE:?} for {what}")));
+            Err(error) if started.elapsed() > patience => {
+                return Err(error.context(format!("waited {patience:?} for {what}")));
             }
             // Quick events are seen at once, and slow ones do not lose a core to polling.
             Err(_) => {
