@@ -5,7 +5,7 @@ mod drain;
 mod position;
 mod refill;
 mod swap;
-mod transcript;
+pub mod transcript;
 mod verify;
 
 use std::collections::HashMap;

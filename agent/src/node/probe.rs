@@ -74,6 +74,12 @@ impl Probe {
         Self { attachment, credentials: Arc::new(credentials) }
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn detached() -> Self {
+        let credentials = Arc::new(Credentials { username: String::new(), password: "".into() });
+        Self { attachment: watch::channel(Attachment::Starting).1, credentials }
+    }
+
     /// Waits for the first attempt to attach, but not for later ones.
     async fn attachment(&self) -> Result<(Endpoint, String)> {
         let mut attachment = self.attachment.clone();

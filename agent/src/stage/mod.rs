@@ -9,6 +9,8 @@ mod reader;
 mod record;
 mod spool;
 mod temporary;
+#[cfg(any(test, fuzzing))]
+pub mod testing;
 #[cfg(test)]
 mod tests;
 mod writer;
