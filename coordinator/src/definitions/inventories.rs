@@ -24,7 +24,7 @@ impl Hosts {
 }
 
 pub fn split(mut export: Export) -> Result<Vec<Inventory>> {
-    name_the_only_host(&mut export)?;
+    settle_host_names(&mut export)?;
     let mut hosts = Hosts::default();
     for vhost in export.vhosts.into_iter().flatten() {
         let in_metadata = vhost.metadata.and_then(|table| Some(table.0.get("default_queue_type")?.as_str()?.into()));
@@ -85,18 +85,28 @@ pub fn split(mut export: Export) -> Result<Vec<Inventory>> {
     hosts.0.into_values().zip(foreign).map(inventory).collect()
 }
 
-/// Some versions name the host in only some entries of a single host's export.
-fn name_the_only_host(export: &mut Export) -> Result<()> {
+/// Refuses a misspelt host, and fills in the host where a single host's export names it in only some entries.
+fn settle_host_names(export: &mut Export) -> Result<()> {
     let mut fields: Vec<_> = export.queues.iter_mut().flatten().map(|queue| &mut queue.vhost).collect();
     fields.extend(export.exchanges.iter_mut().map(|exchange| &mut exchange.vhost));
     fields.extend(export.bindings.iter_mut().map(|binding| &mut binding.vhost));
     fields.extend(export.policies.iter_mut().flatten().map(|policy| &mut policy.vhost));
     fields.extend(export.parameters.iter_mut().map(|parameter| &mut parameter.vhost));
+    let mut names: HashSet<_> = export.vhosts.iter().flatten().map(|vhost| vhost.name.clone()).collect();
+    let lists_hosts = !names.is_empty();
+    for name in fields.iter().filter_map(|field| field.as_ref()) {
+        if !names.contains(name) {
+            // The default host exists without being listed.
+            ensure!(
+                !lists_hosts || name == "/",
+                "an entry is in virtual host {name:?}, which \"vhosts\" does not list; correct one of them"
+            );
+            names.insert(name.clone());
+        }
+    }
     if fields.iter().all(|field| field.is_some()) {
         return Ok(());
     }
-    let listed = export.vhosts.iter().flatten().map(|vhost| &vhost.name);
-    let names: HashSet<_> = fields.iter().filter_map(|field| field.as_ref()).chain(listed).cloned().collect();
     ensure!(names.len() <= 1, "it covers several virtual hosts, but an entry names none; give each entry a \"vhost\"");
     let name = names.into_iter().next();
     fields.into_iter().for_each(|field| field.clone_from(&name));

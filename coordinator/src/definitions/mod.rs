@@ -49,7 +49,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Inventory>> {
 
 /// The parser quotes a misplaced string, which could be a secret.
 fn without_quotation(error: &serde_json::Error) -> String {
-    let message = error.to_string();
+    let message = format!("{}{error}", if error.is_data() { "" } else { "it is not valid JSON: " });
     match (message.split_once("string \""), message.rsplit_once("\", expected")) {
         (Some((before, _)), Some((_, after))) => format!("{before}a string, expected{after}"),
         _ => message,

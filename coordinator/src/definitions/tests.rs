@@ -67,6 +67,7 @@ fn bad_files_are_refused_with_the_cause() {
         ("{\"queues\": [\n{\"durable\": true}]}", "missing field `name` at line 2"),
         (r#"{"queues": [{"name": "a"}, {"name": "a"}]}"#, "defined twice"),
         (r#"{"queues": [{"name": "a"}], "vhosts": [{"name": "x"}, {"name": "y"}]}"#, "names none"),
+        (r#"{"queues": [{"vhost": "X", "name": "a"}], "vhosts": [{"name": "x"}]}"#, "does not list"),
         (r#"{"policies": [{"pattern": "", "apply-to": "queue", "definition": {}}]}"#, "`queues`"),
         (r#"{"parameters": ["amqp://app:SECRET@mq"]}"#, "a string, expected a parameter"),
         (&format!(r#"{{"queues": [{{"arguments": {{"a": {}"#, "[".repeat(100_000)), "recursion limit"),

@@ -141,8 +141,8 @@ causes! {
         "Import the companion policies, which shield temporary queues, or use --staging spool.";
     POLICY_CHANGE = "policy-change", UnsuitableUnlessAccepted,
         "The queue would lose or gain behaviour, because policies apply differently to a quorum queue.",
-        "Save the companion policies to a file and run: rabbitmqctl import_definitions FILE. If the change is wanted, \
-         add --accept policy-change.";
+        "If the change is wanted, add --accept policy-change. Otherwise save the companion policies with \
+         --write-policies FILE, then: rabbitmqctl import_definitions FILE";
     REJECT_PUBLISH_DLX = "reject-publish-dlx", UnsuitableUnlessAccepted,
         "Quorum queues have no reject-publish-dlx overflow: a full one would drop its oldest messages instead.",
         "Change the overflow to reject-publish or drop-head, or take drop-head with --accept reject-publish-dlx.";

@@ -40,7 +40,7 @@ macro_rules! checks {
 
 static CHECKS: &[Check] = checks! {
     "broker_version", Cluster, true, [VERSION_TOO_OLD, VERSION_TOO_NEW], "The RabbitMQ version is supported.";
-    "khepri_disabled", Cluster, false, [KHEPRI], "Khepri is off.";
+    "khepri_disabled", Cluster, true, [KHEPRI], "Khepri is off.";
     "agents_ready", EveryNode, true, [AGENT_NOT_READY], "A ready agent answers for every node.";
     "cluster_health", EveryNode, true, [NODE_DOWN, PARTITION, MAINTENANCE], "Every node is running and in service.";
     "relaxed_checks_setting", EveryNode, false, [RELAXED_CHECKS], "Relaxed redeclaration checks are on.";

@@ -22,6 +22,10 @@ pub fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
         findings.add(cause.on("broker", "RabbitMQ").measured(version).limit(SUPPORTED));
         return !inventory.offline;
     }
+    if inventory.khepri_enabled == Some(true) {
+        findings.add(causes::KHEPRI.on("feature flag", "khepri_db").measured("enabled").limit("disabled"));
+        return true;
+    }
     if inventory.offline || inventory.login.is_some() {
         return false;
     }
@@ -75,9 +79,6 @@ pub fn check_nodes(inventory: &Inventory, findings: &mut Findings) {
 /// What a migration needs beyond that.
 pub fn check_fitness(host: &Host, findings: &mut Findings) {
     let inventory = host.inventory;
-    if inventory.khepri_enabled == Some(true) {
-        findings.add(causes::KHEPRI.on("feature flag", "khepri_db").measured("enabled").limit("disabled"));
-    }
     if !inventory.active_run.is_empty() {
         findings.add(causes::RUN_ACTIVE.on("run", &inventory.active_run));
     }

@@ -39,6 +39,16 @@ proptest! {
     }
 
     #[test]
+    fn a_loosened_pattern_hides_no_match(
+        parts in words(&["a", "b+", "^", "$", "(?!ab)", "(?<=a)", "(a|b)\\1", "|", "a*+", "(?>a|ab){2}", "\\b", "."]),
+        name in "[ab.]{0,6}",
+    ) {
+        let pattern = parts.concat();
+        let expected = fancy_regex::Regex::new(&pattern).unwrap().is_match(&name).unwrap();
+        prop_assert_eq!(Patterns::new([pattern.as_str()]).matching(&name).len(), usize::from(expected));
+    }
+
+    #[test]
     fn no_pattern_makes_matching_panic(pattern in r"[\[\]\\^$(){}|?*+:<=!QEé1a-]{0,12}", name in "[aé1-]{0,8}") {
         let patterns = Patterns::new([pattern.as_str(), ""]);
         prop_assert!(patterns.matching(&name).contains(&1));
