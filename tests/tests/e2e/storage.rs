@@ -129,8 +129,9 @@ fn with_no_coordinator_the_agents_refill_their_queues_and_reopen_the_host() {
             last_resort(index, &["refill", "--queue", &backlog.queue]).await?;
         }
         last_resort(1, &["refill", "--queue", "queue-1"]).await?;
-        assert!(backlogs.host.is_fenced().await?);
-        last_resort(0, &["reopen"]).await?;
+        // One agent cannot know what the others have refilled.
+        assert!(last_resort(0, &["reopen"]).await.is_err() && backlogs.host.is_fenced().await?);
+        last_resort(0, &["reopen", "--force"]).await?;
         backlogs.expect_whole().await?;
 
         // Clients have now emptied the queues, and a coordinator that comes back must leave them so.
