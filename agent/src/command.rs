@@ -95,6 +95,6 @@ async fn serve(arguments: &Arguments, state_directory: PathBuf, store: Store, mo
     let listener = security.bind(arguments.listen).await?;
     tracing::info!(address = %listener.local_addr(), "listening");
     let agent = Arc::new(Agent { state_directory, store, lease, mover: Arc::new(mover), security, snapshots });
-    listener.serve(agent.routes().into_axum_router(), shutdown).await;
+    listener.serve(agent.routes(), shutdown).await;
     Ok(())
 }

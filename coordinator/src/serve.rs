@@ -12,7 +12,7 @@ use quorate_proto::settings::BrokerLogin;
 use quorate_proto::transport::{SecurityArgs, standard_routes};
 use quorate_proto::v1::coordinator_service_server::CoordinatorServiceServer;
 
-use crate::api::grpc::Service;
+use crate::api::{grpc::Service, http};
 use crate::cluster::{Agents, Cluster, Management};
 use crate::planner::Thresholds;
 use crate::run::{Coordinator, Settings};
@@ -103,8 +103,9 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
 
     let (routes, health) = standard_routes();
     health.set_serving::<CoordinatorServiceServer<Service>>().await;
-    let routes = routes.add_service(CoordinatorServiceServer::new(Service(coordinator)));
+    let routes = routes.add_service(CoordinatorServiceServer::new(Service(coordinator.clone())));
+    let router = routes.into_axum_router().merge(http::routes(Service(coordinator)));
     tracing::info!(address = %listener.local_addr(), "listening");
-    listener.serve(routes.into_axum_router(), shutdown).await;
+    listener.serve(router, shutdown).await;
     Ok(())
 }

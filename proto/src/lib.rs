@@ -3,6 +3,7 @@
 pub mod failpoints;
 pub mod journal;
 pub mod logging;
+pub mod metrics;
 mod model;
 pub mod settings;
 pub mod transport;

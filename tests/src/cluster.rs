@@ -16,11 +16,13 @@ pub struct Shape {
     pub nodes: usize,
     /// More lines for each node's `rabbitmq.conf`.
     pub configuration: String,
+    /// A release from conda-forge, in place of the usual one.
+    pub version: Option<&'static str>,
 }
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { nodes: 3, configuration: String::new() }
+        Self { nodes: 3, configuration: String::new(), version: None }
     }
 }
 
@@ -48,7 +50,7 @@ impl Cluster {
 
     /// Boots only the nodes.
     pub async fn start_brokers(binaries: &Binaries, shape: &Shape) -> Result<Self> {
-        let installation = Installation::find()?;
+        let installation = Installation::find(shape.version)?;
         let mut sandbox = Sandbox::new()?;
         let port_mapper = port_mapper(&mut sandbox, &installation)?;
         let (mut nodes, mut agents, mut agent_ports) = (Vec::new(), Vec::new(), Vec::new());

@@ -22,9 +22,9 @@ pub(crate) struct Installation {
 }
 
 impl Installation {
-    pub fn find() -> Result<Self> {
+    pub fn find(version: Option<&str>) -> Result<Self> {
         let inherited = env::var("PATH").context("PATH is not set")?;
-        if let Some(scripts) = env::var_os("QUORATE_TEST_RABBITMQ_SBIN") {
+        if let Some(scripts) = env::var_os("QUORATE_TEST_RABBITMQ_SBIN").filter(|_| version.is_none()) {
             let scripts = std::path::absolute(scripts)?;
             ensure!(
                 scripts.join("rabbitmq-server").is_file(),
@@ -33,16 +33,26 @@ impl Installation {
             );
             return Ok(Self { path: format!("{}:{inherited}", scripts.display()), scripts });
         }
-        let version = env::var("QUORATE_TEST_RABBITMQ_VERSION").unwrap_or_else(|_| DEFAULT_VERSION.into());
-        let prefix = cached(&version).with_context(|| {
-            format!("cannot install RabbitMQ {version}; set QUORATE_TEST_RABBITMQ_SBIN to use an install of your own")
-        })?;
+        let usual = env::var("QUORATE_TEST_RABBITMQ_VERSION").unwrap_or_else(|_| DEFAULT_VERSION.into());
+        let version = version.unwrap_or(&usual);
+        let prefix =
+            conda(&format!("rabbitmq-{version}"), &format!("rabbitmq-server=={version}")).with_context(|| {
+                format!(
+                    "cannot install RabbitMQ {version}; set QUORATE_TEST_RABBITMQ_SBIN to use an install of your own"
+                )
+            })?;
         let scripts = prefix.join("lib/rabbitmq/sbin");
         Ok(Self { path: format!("{}:{}:{inherited}", scripts.display(), prefix.join("bin").display()), scripts })
     }
 }
 
-fn cached(version: &str) -> Result<PathBuf> {
+/// The prefix that holds a package from conda-forge.
+pub(crate) fn conda(name: &str, package: &str) -> Result<PathBuf> {
+    cached(name, |cache, prefix| install(cache, prefix, package))
+}
+
+/// The cache's directory `name`, which `install` makes on first use. It gets the cache and that directory.
+pub(crate) fn cached(name: &str, install: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME")
         .filter(|directory| !directory.is_empty())
         .map(PathBuf::from)
@@ -54,15 +64,15 @@ fn cached(version: &str) -> Result<PathBuf> {
     lock.lock()?;
 
     // A conda prefix cannot be moved into place, so a marker tells an interrupted install from a whole one.
-    let prefix = cache.join(format!("rabbitmq-{version}"));
-    let unfinished = cache.join(format!("rabbitmq-{version}.unfinished"));
+    let prefix = cache.join(name);
+    let unfinished = cache.join(format!("{name}.unfinished"));
     if unfinished.exists() && prefix.exists() {
         fs::remove_dir_all(&prefix)?;
     }
     if !prefix.exists() {
-        eprintln!("Installing RabbitMQ {version} into {}", prefix.display());
+        eprintln!("Installing {name} into {}", prefix.display());
         File::create(&unfinished)?;
-        install(&cache, &prefix, &format!("rabbitmq-server=={version}"))?;
+        install(&cache, &prefix)?;
         fs::remove_file(unfinished)?;
     }
     Ok(prefix)
@@ -80,7 +90,7 @@ fn install(cache: &Path, prefix: &Path, package: &str) -> Result<()> {
     run(Command::new(&python).args(["-c", RATTLER_SCRIPT]).arg(prefix).arg(package))
 }
 
-fn run(command: &mut Command) -> Result<()> {
+pub(crate) fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot run {program}"))?;
     ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr));

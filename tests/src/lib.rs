@@ -12,6 +12,7 @@ mod node;
 mod process;
 mod runs;
 mod sandbox;
+pub mod tools;
 mod vhost;
 mod wait;
 

@@ -1,6 +1,7 @@
 //! The agent's gRPC services.
 
 mod agent;
+mod metrics;
 mod spool;
 
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use quorate_proto::journal::Store;
 use quorate_proto::transport::{Security, standard_routes};
 use quorate_proto::v1::agent_service_server::{self, AgentServiceServer};
 use quorate_proto::v1::{Node, spool_service_server::SpoolServiceServer};
-use tonic::{Response, Status, service::Routes};
+use tonic::{Response, Status};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::lease::Lease;
@@ -36,13 +37,15 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn routes(self: &Arc<Self>) -> Routes {
+    pub fn routes(self: &Arc<Self>) -> axum::Router {
         let (routes, reporter) = standard_routes();
         tokio::spawn(self.clone().remember_node());
         tokio::spawn(self.clone().report_health(reporter));
         routes
             .add_service(AgentServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(SpoolServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .into_axum_router()
+            .route("/metrics", metrics::route(self.clone()))
     }
 
     pub async fn node(&self) -> Node {

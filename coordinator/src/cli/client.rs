@@ -3,6 +3,7 @@
 use std::error::Error;
 
 use quorate_proto::{
+    MAX_MESSAGE_BYTES,
     transport::{Connection, explain},
     v1::coordinator_service_client::CoordinatorServiceClient,
 };
@@ -13,8 +14,6 @@ use super::{
     output::{Exit, Failure},
 };
 
-const MAX_REPLY_BYTES: usize = 256 << 20;
-
 pub struct Client {
     service: CoordinatorServiceClient<Connection>,
     url: String,
@@ -23,7 +22,7 @@ pub struct Client {
 impl Client {
     pub fn new(args: &ClientArgs) -> anyhow::Result<Self> {
         let connection = args.security.load()?.connect(&args.coordinator)?;
-        let service = CoordinatorServiceClient::new(connection).max_decoding_message_size(MAX_REPLY_BYTES);
+        let service = CoordinatorServiceClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self { service, url: args.coordinator.clone() })
     }
 

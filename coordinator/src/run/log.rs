@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use quorate_proto::journal::{RunState, Store, StoreError};
-use quorate_proto::v1::{Entry, QueueProgress, QueueStatus, Run, Step, entry::Event};
+use quorate_proto::v1::{Entry, QueueProgress, QueueStatus, Run, Step, entry::Event, move_event::Kind};
 use tokio::sync::watch;
 
 pub struct RunLog {
@@ -98,7 +98,12 @@ impl RunLog {
 
     fn apply(&self, inner: &mut Inner, entry: &Entry) {
         match &entry.event {
-            Some(Event::Queue(_)) => tracing::debug!(run = self.id, "{}", entry.summary()),
+            Some(Event::Queue(event)) => match &event.kind {
+                Some(Kind::Done(outcome)) if outcome.step() == Step::Clean => {
+                    tracing::info!(run = self.id, queue = event.queue, "finished with the queue");
+                }
+                _ => tracing::debug!(run = self.id, queue = event.queue, "{}", entry.summary()),
+            },
             _ => tracing::info!(run = self.id, "{}", entry.summary()),
         }
         inner.state.apply(entry);

@@ -1,15 +1,20 @@
 //! Quorate against real RabbitMQ nodes. One module a topic; `runner` gives each test its cluster.
 
+mod brokers;
+mod clients;
 mod crashes;
 mod errors;
 mod fence;
+mod http_api;
 mod lost_machines;
 mod messages;
 mod migration;
 mod pressure;
 mod runner;
+mod snapshots;
 mod storage;
 mod support;
 mod topology;
 mod traffic;
 mod undoing;
+mod web_page;
