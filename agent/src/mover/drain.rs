@@ -44,7 +44,7 @@ impl Attempt<'_> {
         let swap_was_tried = !self.manifest.segments.is_empty() || self.plan.messages == 0;
         match &seen.queue {
             _ if self.task.live => true,
-            Some(queue) => self.plan.group == 0 && queue.r#type == self.source.r#type,
+            Some(_) => self.plan.group == 0 && self.is_original(seen),
             None => !swap_was_tried,
         }
     }
@@ -55,6 +55,11 @@ impl Attempt<'_> {
         let known = self.manifest.segments.last();
         let ledger = self.ledger(known.map_or(0, |segment| segment.number));
         let seen = self.observe(TakeOver { barrier: tried, ledger, ..self.after(&[Role::Source, Role::Work]) }).await?;
+        // Where nothing can arrive, a source as deep as it was has lost nothing, whatever a lost agent staged.
+        let intact = self.is_original(&seen) && seen.depth()?.is_some_and(|depth| depth.messages() >= self.task.expected);
+        if self.task.restoring && intact && !self.is_disturbed() {
+            return Ok((Manifest::default(), 0, seen));
+        }
         // A scan reads the whole stage. It is spared where the journal is known to be the last word.
         let applied = seen.ledger.filter(|ledger| ledger.exact).map(|ledger| ledger.position);
         if !tried && known.is_none_or(|segment| applied == Some(segment.messages)) {
@@ -67,16 +72,24 @@ impl Attempt<'_> {
         }
         let Some(last) = scan.last else { return Ok((Manifest::default(), scan.next_segment, seen)) };
         let seen = self.observe(TakeOver { ledger: self.ledger(last.segment), ..self.after(&[]) }).await?;
-        let original = seen.queue.as_ref().is_some_and(|queue| queue.r#type == self.source.r#type);
         let source = Source {
-            depth: seen.depth()?.filter(|_| original).map(|depth| depth.messages()),
+            depth: seen.depth()?.filter(|_| self.is_original(&seen)).map(|depth| depth.messages()),
             ledger: seen.ledger,
-            disturbed: self.plan.group != 0 || self.plan.drain_early || self.task.live || self.task.breached,
+            disturbed: self.is_disturbed(),
             message_ttl: self.source.message_ttl,
         };
         let staged = position::settle(&last, source);
         tracing::info!(staged = staged.messages(), left = source.depth, "resuming the drain");
         Ok((staged, scan.next_segment, seen))
+    }
+
+    fn is_original(&self, seen: &Observation) -> bool {
+        seen.queue.as_ref().is_some_and(|queue| queue.r#type == self.source.r#type)
+    }
+
+    /// Whether anything but this drain and expiry may have changed the source's depth.
+    fn is_disturbed(&self) -> bool {
+        self.plan.group != 0 || self.plan.drain_early || self.task.live || self.task.breached
     }
 
     fn ledger(&self, segment: u32) -> String {

@@ -8,6 +8,7 @@ use quorate_proto::v1::{Step, StepOutcome, TakeStepRequest, Task, entry::Event, 
 use tonic::{Code, Status};
 
 use super::driver::Driver;
+use crate::cluster::Agent;
 
 /// How often a release's progress is journalled. It bounds what a broker crash can repeat.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
@@ -59,8 +60,20 @@ impl Driver<'_> {
         }
     }
 
+    /// A run waits for the agent that the plan names until it is halted. A release stays there even then, with the
+    /// ledger that gives its position.
+    async fn agent_for(&self, task: &Task) -> Result<&Agent, Status> {
+        let agents = &self.coordinator.cluster.agents;
+        let mut nodes = nodes_for(task);
+        if task.step() != Step::Release && self.log.read(|state| state.halted.is_some()) {
+            let answering: Vec<_> = agents.journals().await.into_iter().map(|(agent, _)| agent.node()).collect();
+            nodes.sort_by_key(|&node| !answering.contains(node));
+        }
+        agents.of_node(nodes.first().map_or("", |node| node)).await
+    }
+
     async fn call(&self, queue: &str, task: Task) -> Result<StepOutcome, Status> {
-        let (step, agent) = (task.step(), self.coordinator.cluster.agents.of_node(node_for(&task)).await?);
+        let (step, agent) = (task.step(), self.agent_for(&task).await?);
         let checkpoint = |confirmed: u64| {
             if step == Step::Release
                 && self.pass(|pass| pass.get(queue).is_some_and(|state| state.confirmed < confirmed))
@@ -101,13 +114,13 @@ fn failpoint(step: Step, side: &str) -> String {
 }
 
 /// The drain runs beside the old leader and the rest beside the new one. Failing that, beside a spool copy.
-fn node_for(task: &Task) -> &str {
+fn nodes_for(task: &Task) -> Vec<&String> {
     let planned = task.plan.iter().flat_map(|plan| match task.step() {
         Step::Drain => [&plan.source_node, &plan.peer_node],
         _ => [&plan.target_node, &plan.source_node],
     });
     let keepers = task.manifest.iter().flat_map(|manifest| &manifest.segments).flat_map(|segment| &segment.nodes);
-    planned.chain(keepers).chain(&task.nodes).find(|node| task.nodes.contains(node)).map_or("", String::as_str)
+    planned.chain(keepers).chain(&task.nodes).filter(|node| task.nodes.contains(node)).collect()
 }
 
 /// Why a move that has started should put its queue back rather than go on.
