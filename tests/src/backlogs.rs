@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
+use lapin::options::QueueBindOptions;
 use lapin::types::FieldTable;
 
 use crate::{Client, Damage, Message, Vhost, backlog, ensure_same, table};
@@ -15,12 +16,22 @@ const EXCHANGE: &str = "inbox";
 pub struct Backlog {
     pub queue: String,
     pub messages: Vec<Message>,
+    /// Bindings beside the one that its messages come by.
+    pub extra_bindings: usize,
 }
 
 impl Backlog {
-    /// Declares a queue with this one's binding.
+    /// Declares a queue with this one's bindings.
     pub async fn declare(&self, client: &Client, name: &str, arguments: FieldTable) -> Result<()> {
         client.declare(name, arguments).await?;
+        // The last binding's reply covers these.
+        let unanswered = QueueBindOptions { nowait: true };
+        for number in 0..self.extra_bindings {
+            client
+                .channel
+                .queue_bind(name, EXCHANGE, &format!("{}.{number}", self.queue), unanswered, table([]))
+                .await?;
+        }
         client.bind(name, EXCHANGE, &self.queue, table([])).await
     }
 
@@ -55,7 +66,7 @@ impl Backlogs {
         client.close().await?;
         let queues = sizes.iter().enumerate().map(|(index, &(count, size))| {
             let queue = format!("queue-{index}");
-            Backlog { messages: backlog(&queue, count, size), queue }
+            Backlog { messages: backlog(&queue, count, size), queue, extra_bindings: 0 }
         });
         Ok(Self { host, queues: queues.collect(), topology: Vec::new() })
     }

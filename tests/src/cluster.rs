@@ -1,10 +1,13 @@
 //! RabbitMQ nodes, an agent beside each, and a coordinator.
 
+use std::net::SocketAddrV4;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
+use crate::delay;
 use crate::install::Installation;
 use crate::node::port_mapper;
 use crate::sandbox::{Program, Sandbox};
@@ -13,6 +16,8 @@ use crate::{Binaries, Cli, Launch, Management, Node, Outcome, PASSWORD, Process,
 /// What kind of cluster to boot.
 #[derive(Clone, PartialEq)]
 pub struct Shape {
+    /// Added each way between nodes, and on the way to each agent.
+    pub delay: Duration,
     pub nodes: usize,
     /// More lines for each node's `rabbitmq.conf`.
     pub configuration: String,
@@ -22,7 +27,7 @@ pub struct Shape {
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { nodes: 3, configuration: String::new(), version: None }
+        Self { delay: Duration::ZERO, nodes: 3, configuration: String::new(), version: None }
     }
 }
 
@@ -35,6 +40,8 @@ pub struct Cluster {
     pub agent_ports: Vec<u16>,
     pub nodes: Vec<Node>,
     pub binaries: Binaries,
+    /// Where others reach the agents.
+    agent_addresses: Vec<SocketAddrV4>,
     vhosts_made: usize,
     port_mapper: Process,
     sandbox: Sandbox,
@@ -52,24 +59,27 @@ impl Cluster {
     pub async fn start_brokers(binaries: &Binaries, shape: &Shape) -> Result<Self> {
         let installation = Installation::find(shape.version)?;
         let mut sandbox = Sandbox::new()?;
-        let port_mapper = port_mapper(&mut sandbox, &installation)?;
+        let port_mapper = port_mapper(&mut sandbox, &installation, shape)?;
         let (mut nodes, mut agents, mut agent_ports) = (Vec::new(), Vec::new(), Vec::new());
+        let mut agent_addresses = Vec::new();
         for index in 0..shape.nodes {
             let node = Node::new(&mut sandbox, &installation, &port_mapper.program, shape, index)?;
             let (port, directory) = (sandbox.free_port()?, sandbox.directory.join(format!("agent-{index}")));
             let flags = server_flags(Launch::new(), port, &directory);
             agents.push(Process::new(directory, with_secrets(node.rabbitmqctl.with_path(&binaries.agent)), flags));
             agent_ports.push(port);
+            agent_addresses.push(delay::address(port, shape.delay)?);
             nodes.push(node);
         }
         let coordinator_port = sandbox.free_port()?;
-        let coordinator = coordinator(&sandbox, binaries, "coordinator", coordinator_port, &nodes[0], &agent_ports);
+        let coordinator = coordinator(&sandbox, binaries, "coordinator", coordinator_port, &nodes[0], &agent_addresses);
         let binaries = binaries.clone();
         let mut cluster = Self {
             coordinator,
             coordinator_port,
             agents,
             agent_ports,
+            agent_addresses,
             nodes,
             binaries,
             vhosts_made: 0,
@@ -138,7 +148,7 @@ impl Cluster {
     pub fn another_coordinator(&mut self) -> Result<(Process, Cli)> {
         let port = self.free_port()?;
         let name = format!("coordinator-{port}");
-        let process = coordinator(&self.sandbox, &self.binaries, &name, port, &self.nodes[0], &self.agent_ports);
+        let process = coordinator(&self.sandbox, &self.binaries, &name, port, &self.nodes[0], &self.agent_addresses);
         Ok((process, self.cli().env("QUORATE_COORDINATOR", loopback_url(port))))
     }
 
@@ -225,10 +235,17 @@ fn with_secrets(program: Program) -> Program {
         .env("AWS_EC2_METADATA_DISABLED", true)
 }
 
-fn coordinator(sandbox: &Sandbox, binaries: &Binaries, name: &str, port: u16, node: &Node, agents: &[u16]) -> Process {
+fn coordinator(
+    sandbox: &Sandbox,
+    binaries: &Binaries,
+    name: &str,
+    port: u16,
+    node: &Node,
+    agents: &[SocketAddrV4],
+) -> Process {
     let directory = sandbox.directory.join(name);
     let flags = server_flags(Launch::new().switch("serve"), port, &directory);
     let flags = flags.flag("--management-url", &node.management.url);
-    let flags = agents.iter().fold(flags, |flags, &port| flags.flag("--agent", loopback_url(port)));
+    let flags = agents.iter().fold(flags, |flags, address| flags.flag("--agent", format!("http://{address}")));
     Process::new(directory, with_secrets(sandbox.program(&binaries.quorate)), flags)
 }

@@ -2,9 +2,11 @@
 
 mod backlogs;
 mod binaries;
+mod busy;
 mod cli;
 mod client;
 mod cluster;
+mod delay;
 mod install;
 mod management;
 mod messages;
@@ -18,6 +20,7 @@ mod wait;
 
 pub use backlogs::{Backlog, Backlogs};
 pub use binaries::Binaries;
+pub use busy::Busy;
 pub use cli::{Cli, Outcome};
 pub use client::{Client, table, text};
 pub use cluster::{Cluster, Shape};

@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use crate::cli::Outcome;
+use crate::delay::{self, DISTANT};
 use crate::install::Installation;
 use crate::sandbox::{Program, Sandbox};
 use crate::{Launch, Management, PASSWORD, Process, Shape, USERNAME, eventually};
@@ -34,8 +35,8 @@ pub struct Node {
 }
 
 /// The port mapper of one cluster, whose environment its nodes and tools share.
-pub(crate) fn port_mapper(sandbox: &mut Sandbox, installation: &Installation) -> Result<Process> {
-    let program = sandbox
+pub(crate) fn port_mapper(sandbox: &mut Sandbox, installation: &Installation, shape: &Shape) -> Result<Process> {
+    let mut program = sandbox
         .program("epmd")
         .env("PATH", &installation.path)
         // Erlang keeps its cookie here.
@@ -48,6 +49,16 @@ pub(crate) fn port_mapper(sandbox: &mut Sandbox, installation: &Installation) ->
         .env("RABBITMQ_CONF_ENV_FILE", sandbox.directory.join("absent").display())
         .env("RABBITMQ_CTL_DIST_PORT_MIN", 0)
         .env("RABBITMQ_CTL_DIST_PORT_MAX", 0);
+    if !shape.delay.is_zero() {
+        // Erlang then looks for the other nodes at the far end of the slow link.
+        let resolver = sandbox.directory.join("inetrc");
+        let address = DISTANT.to_string().replace('.', ",");
+        fs::write(
+            &resolver,
+            format!("{{hosts_file, \"\"}}.\n{{host, {{{address}}}, [\"localhost\"]}}.\n{{lookup, [file]}}.\n"),
+        )?;
+        program = program.env("ERL_INETRC", resolver.display()).env("ERL_EPMD_ADDRESS", DISTANT);
+    }
     let cookie = sandbox.directory.join(".erlang.cookie");
     fs::write(&cookie, format!("{:x}", rand::random::<u128>()))?;
     fs::set_permissions(cookie, std::os::unix::fs::PermissionsExt::from_mode(0o400))?;
@@ -78,13 +89,15 @@ impl Node {
         fs::write(directory.join("rabbitmq.conf"), configuration(ports, shape))?;
         fs::write(directory.join("enabled_plugins"), PLUGINS)?;
 
+        let distribution_port = sandbox.free_port()?;
+        delay::address(distribution_port, shape.delay)?;
         let rabbitmqctl = erlang.with_path(installation.scripts.join("rabbitmqctl")).env("RABBITMQ_NODENAME", &name);
         let server = rabbitmqctl
             .with_path(installation.scripts.join("rabbitmq-server"))
             // Makes the script become the VM, so that signals reach the broker itself.
             .env("RUNNING_UNDER_SYSTEMD", true)
             .env("RABBITMQ_SCHEDULER_BIND_TYPE", "u")
-            .env("RABBITMQ_DIST_PORT", sandbox.free_port()?)
+            .env("RABBITMQ_DIST_PORT", distribution_port)
             .env("RABBITMQ_CONFIG_FILE", directory.join("rabbitmq.conf").display())
             .env("RABBITMQ_CONFIG_FILES", directory.join("conf.d").display())
             .env("RABBITMQ_ADVANCED_CONFIG_FILE", directory.join("advanced.config").display())

@@ -125,8 +125,8 @@ impl Vhost {
     /// Fails unless the [`topology`](Self::topology) is `before`.
     pub async fn expect_topology(&self, before: &[String]) -> Result<()> {
         let now = self.topology().await?;
-        let gone: Vec<_> = before.iter().filter(|line| !now.contains(line)).collect();
-        let added: Vec<_> = now.iter().filter(|line| !before.contains(line)).collect();
+        let gone: Vec<_> = before.iter().filter(|line| now.binary_search(line).is_err()).collect();
+        let added: Vec<_> = now.iter().filter(|line| before.binary_search(line).is_err()).collect();
         ensure!(now == before, "the topology of {} lost {gone:#?} and gained {added:#?}", self.name);
         Ok(())
     }

@@ -12,4 +12,4 @@ mod tests;
 pub use channel::{Channel, Delivery, Ledger, Opening};
 pub use content::{Boundaries, Properties, write_content};
 pub use frame::{Frame, Kind, Malformed};
-pub use publisher::Publisher;
+pub use publisher::{Publisher, Window};

@@ -9,11 +9,23 @@ use super::channel::Channel;
 use super::method::{self, Method};
 use crate::fault::{Fault, Result, broker_lost};
 
-const WINDOW_MESSAGES: u64 = 2048;
-const WINDOW_BYTES: usize = 8 << 20;
+/// How much may be unconfirmed.
+#[derive(Clone, Copy)]
+pub struct Window {
+    messages: u64,
+    bytes: usize,
+}
+
+impl Window {
+    /// Keeps the broker busy.
+    pub const WIDE: Self = Self { messages: 2048, bytes: 8 << 20 };
+    /// Keeps the write-ahead log's queue short, since clients' confirms wait in it too.
+    pub const NARROW: Self = Self { messages: 256, bytes: 1 << 20 };
+}
 
 pub struct Publisher {
     channel: Channel,
+    window: Window,
     published: u64,
     confirms: Confirms,
     /// Each unconfirmed write's last whole message, and its size.
@@ -28,9 +40,9 @@ struct Confirms {
 }
 
 impl Publisher {
-    pub async fn new(mut channel: Channel) -> Result<Self> {
+    pub async fn new(mut channel: Channel, window: Window) -> Result<Self> {
         channel.call(&method::select_confirms()).await?;
-        Ok(Self { channel, published: 0, confirms: Confirms::default(), writes: VecDeque::new() })
+        Ok(Self { channel, window, published: 0, confirms: Confirms::default(), writes: VecDeque::new() })
     }
 
     pub fn confirmed(&self) -> u64 {
@@ -60,8 +72,8 @@ impl Publisher {
         while self.writes.front().is_some_and(|&(last, _)| last <= self.confirms.through) {
             self.writes.pop_front();
         }
-        self.published.saturating_sub(self.confirms.through) >= WINDOW_MESSAGES
-            || self.writes.iter().map(|&(_, bytes)| bytes).sum::<usize>() >= WINDOW_BYTES
+        self.published.saturating_sub(self.confirms.through) >= self.window.messages
+            || self.writes.iter().map(|&(_, bytes)| bytes).sum::<usize>() >= self.window.bytes
     }
 
     /// Waits until the broker has confirmed everything.

@@ -56,7 +56,8 @@ impl Attempt<'_> {
         let ledger = self.ledger(known.map_or(0, |segment| segment.number));
         let seen = self.observe(TakeOver { barrier: tried, ledger, ..self.after(&[Role::Source, Role::Work]) }).await?;
         // Where nothing can arrive, a source as deep as it was has lost nothing, whatever a lost agent staged.
-        let intact = self.is_original(&seen) && seen.depth()?.is_some_and(|depth| depth.messages() >= self.task.expected);
+        let intact =
+            self.is_original(&seen) && seen.depth()?.is_some_and(|depth| depth.messages() >= self.task.expected);
         if self.task.restoring && intact && !self.is_disturbed() {
             return Ok((Manifest::default(), 0, seen));
         }

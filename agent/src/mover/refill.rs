@@ -10,7 +10,7 @@ use quorate_proto::failpoints;
 use quorate_proto::v1::{Binding, StepOutcome};
 
 use super::{Attempt, Role};
-use crate::amqp::{Channel, Ledger, Opening, Properties, Publisher, method, write_content};
+use crate::amqp::{Channel, Ledger, Opening, Properties, Publisher, Window, method, write_content};
 use crate::fault::{Fault, Result};
 use crate::node::{Observation, TakeOver};
 use crate::stage::StageReader;
@@ -116,7 +116,7 @@ impl Attempt<'_> {
             channel.call(&method::declare_fanout(&binding.source)).await.map_err(Fault::lasting)?;
             channel.call(&method::bind_queue(&self.plan.queue, &binding, true)).await.map_err(Fault::lasting)?;
         }
-        Publisher::new(channel).await
+        Publisher::new(channel, if self.task.live { Window::NARROW } else { Window::WIDE }).await
     }
 
     async fn publish(&self, publisher: &mut Publisher, positions: Range<u64>) -> Result<()> {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use quorate_proto::v1::{Chunk, ScanSpoolResponse};
 
 use super::{place, record};
-use crate::amqp::{Channel, Opening, Publisher, method, write_content};
+use crate::amqp::{Channel, Opening, Publisher, Window, method, write_content};
 use crate::fault::{Fault, Result};
 use crate::node::{Probe, TakeOver};
 
@@ -38,7 +38,7 @@ impl<'a> TemporaryQueue<'a> {
         if let Some(key) = LOSSY_POLICY_KEYS.iter().find(|&&key| policy.contains_key(key)) {
             return Err(Fault::Refused(format!("a policy gives the temporary queue {key}, which could lose messages")));
         }
-        Ok(QueueWriter { name: self.name.into(), publisher: Publisher::new(channel).await? })
+        Ok(QueueWriter { name: self.name.into(), publisher: Publisher::new(channel, Window::WIDE).await? })
     }
 
     pub async fn delete(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 mod brokers;
 mod clients;
 mod crashes;
+mod early;
 mod errors;
 mod fence;
 mod http_api;

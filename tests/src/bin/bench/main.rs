@@ -1,26 +1,45 @@
 //! Times Quorate, the two-shovel procedure and the floor, side by side on one cluster.
 
+mod outage;
 mod report;
 mod shovels;
 mod usage;
+mod workloads;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use quorate_tests::{Backlogs, Binaries, Cluster, Shape, outage, table, text};
+use quorate_proto::v1::{CheckRequest, Options, Selection, Staging};
+use quorate_tests::{Backlogs, Binaries, Cluster, Shape, Vhost, outage, table, text};
 use usage::{Meter, Usage};
+use workloads::{Case, Workload};
 
 /// Times Quorate, the two-shovel procedure and the floor, side by side on one three-node cluster.
 #[derive(Parser)]
 struct Arguments {
-    /// Separated by commas [default: all]
+    /// What to measure
+    #[arg(value_enum, default_value = "standard")]
+    suite: Suite,
+    /// Separated by commas [default: the suite's]
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
-    /// Separated by commas [default: all]
+    /// Separated by commas [default: the suite's]
     #[arg(long, value_delimiter = ',')]
     contenders: Vec<Contender>,
+    /// Sizes of each workload, in percent, separated by commas [default: the suite's]
+    #[arg(long, value_delimiter = ',')]
+    percent: Vec<usize>,
+    /// The outage suite's backlogs, in MiB
+    #[arg(long, value_delimiter = ',', default_value = "205,2048")]
+    backlogs: Vec<usize>,
+    /// Where the outage suite writes its chart, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Delay everything between nodes, and between agents, by so many milliseconds each way
+    #[arg(long, default_value_t = 0, value_name = "MS")]
+    delay_ms: u64,
     /// The contenders take turns in each round, and the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -33,27 +52,25 @@ struct Arguments {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Workload {
-    /// 12 queues of 2,000 messages of 16 KiB
-    Large,
-    /// 12 queues of 10,000 messages of 256 bytes
-    Small,
-    /// 1 queue of 60,000 messages of 1 KiB
-    Deep,
-    /// 120 queues of 50 messages of 1 KiB
-    Many,
-    /// 300 empty queues
-    Empty,
+enum Suite {
+    /// The five workloads that the headline figures come from, with every contender
+    Standard,
+    /// Other shapes of backlog, beside the shovels and the floor
+    Shapes,
+    /// Very large workloads and a tenth of each, beside the floor
+    Scale,
+    /// The outage that reconnecting clients feel, with and without `--reopen early`
+    Outage,
 }
 
-impl Workload {
-    fn sizes(self) -> Vec<(usize, usize)> {
+impl Suite {
+    fn defaults(self) -> (&'static [Workload], &'static [usize], &'static [Contender]) {
+        use Contender::*;
         match self {
-            Self::Large => vec![(2000, 16_384); 12],
-            Self::Small => vec![(10_000, 256); 12],
-            Self::Deep => vec![(60_000, 1024)],
-            Self::Many => vec![(50, 1024); 120],
-            Self::Empty => vec![(0, 0); 300],
+            Self::Standard => (&Workload::STANDARD, &[100], &[Quorate, QuorateQueue, Shovels, Floor]),
+            Self::Shapes => (&Workload::SHAPES, &[100], &[Quorate, Shovels, Floor]),
+            Self::Scale => (&Workload::SCALE, &[10, 100], &[Quorate, Floor]),
+            Self::Outage => (&[], &[], &[Quorate]),
         }
     }
 }
@@ -71,54 +88,80 @@ enum Contender {
 }
 
 struct Measurement {
-    workload: Workload,
+    case: Case,
     contender: Contender,
     took: Duration,
-    /// The outage, and what Quorate's processes used.
-    quorate: Option<(Duration, Usage)>,
+    /// Broker alarms that fired meanwhile.
+    alarms: usize,
+    quorate: Option<Observed>,
+}
+
+#[derive(Clone, Copy)]
+struct Observed {
+    outage: Duration,
+    /// The plan's estimate of the outage.
+    estimate: Duration,
+    usage: Usage,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let (workloads, mut contenders) = (or_all(&arguments.workloads), or_all(&arguments.contenders));
     let binaries = Binaries::release_or(arguments.binaries.as_deref())?;
-    let mut cluster = Cluster::start_brokers(&binaries, &Shape::default()).await?;
-    if contenders.iter().any(|contender| matches!(contender, Contender::Quorate | Contender::QuorateQueue)) {
-        cluster.restore().await?;
+    let shape = Shape { delay: Duration::from_millis(arguments.delay_ms), ..Shape::default() };
+    let mut cluster = Cluster::start(&binaries, &shape).await?;
+    let tables = run(&mut cluster, &arguments).await.inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
+    let version = cluster.management().get(&["overview"]).await?["rabbitmq_version"].take();
+    let cores = std::thread::available_parallelism()?;
+    println!("Three RabbitMQ {} nodes on {cores} cores.\n{tables}", version.as_str().unwrap_or("(unknown version)"));
+    Ok(())
+}
+
+async fn run(cluster: &mut Cluster, arguments: &Arguments) -> Result<String> {
+    if arguments.suite == Suite::Outage {
+        let points = outage::measure(cluster, &arguments.backlogs, !arguments.no_read_back).await?;
+        if let Some(file) = &arguments.chart {
+            std::fs::write(file, outage::chart(&points)?)?;
+        }
+        return Ok(format!("\n{}", outage::table(&points)));
     }
+    let (workloads, percents, contenders) = arguments.suite.defaults();
+    let (percents, mut contenders) = (or(&arguments.percent, percents), or(&arguments.contenders, contenders));
+    let cases = or(&arguments.workloads, workloads).into_iter();
+    let cases: Vec<_> =
+        cases.flat_map(|workload| percents.iter().map(move |&percent| Case { workload, percent })).collect();
     let mut measurements = Vec::new();
     for round in 1..=arguments.rounds {
-        for &workload in &workloads {
+        for &case in &cases {
             for &contender in &contenders {
-                let measurement = measure(&mut cluster, workload, contender, !arguments.no_read_back)
-                    .await
-                    .inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
-                eprintln!("round {round}: {}, {}: {:.2?}", name(workload), name(contender), measurement.took);
+                let measurement = measure(cluster, case, contender, !arguments.no_read_back).await?;
+                eprintln!("round {round}: {}, {}: {:.2?}", case.name(), name(contender), measurement.took);
                 measurements.push(measurement);
             }
         }
         // So that none always inherits the same predecessor's write-ahead log.
         contenders.rotate_left(1);
     }
-    let version = cluster.management().get(&["overview"]).await?["rabbitmq_version"].take();
-    let cores = std::thread::available_parallelism()?;
-    println!("Three RabbitMQ {} nodes on {cores} cores.", version.as_str().unwrap_or("(unknown version)"));
-    println!("Medians of {} rounds; memory is the highest peak.\n", arguments.rounds);
-    println!("{}", report::table(&measurements));
-    Ok(())
+    let method = format!("Medians of {} rounds; memory is the highest peak.", arguments.rounds);
+    Ok(format!("{method}\n\n{}", report::table(&cases, &measurements)))
 }
 
-async fn measure(cluster: &mut Cluster, workload: Workload, contender: Contender, check: bool) -> Result<Measurement> {
-    let (host, sizes) = (cluster.vhost().await?, workload.sizes());
-    let mut backlogs = match contender {
-        Contender::Floor => Backlogs::prepare(host, &sizes).await?,
-        _ => Backlogs::load(host, &sizes).await?,
+async fn measure(cluster: &mut Cluster, case: Case, contender: Contender, check: bool) -> Result<Measurement> {
+    let mut backlogs = Backlogs::prepare(cluster.vhost().await?, &case.sizes()).await?;
+    backlogs.queues.iter_mut().for_each(|backlog| backlog.extra_bindings = case.extra_bindings());
+    if contender != Contender::Floor {
+        backlogs.fill(&case.arguments()).await?;
+        backlogs.note_topology().await?;
+        backlogs.host.synchronised().await?;
+    }
+    let estimate = match contender {
+        Contender::Quorate => Some(estimate(cluster, &backlogs.host, Staging::Spool).await?),
+        Contender::QuorateQueue => Some(estimate(cluster, &backlogs.host, Staging::Queue).await?),
+        Contender::Shovels | Contender::Floor => None,
     };
-    backlogs.host.synchronised().await?;
     usage::wait_until_idle(cluster).await;
 
-    let meter = Meter::start(cluster);
+    let (meter, alarms) = (Meter::start(cluster), usage::alarms(cluster));
     let started = Instant::now();
     match contender {
         Contender::Quorate => drop(cluster.migrate(&backlogs.host, &[]).await?.exited(0)?),
@@ -126,29 +169,34 @@ async fn measure(cluster: &mut Cluster, workload: Workload, contender: Contender
         Contender::Shovels => shovels::migrate(&backlogs, &cluster.nodes).await?,
         Contender::Floor => backlogs.fill(&quorum()).await?,
     }
-    let took = started.elapsed();
-    let quorate = match contender {
-        Contender::Quorate | Contender::QuorateQueue => {
-            let usage = meter.stop(cluster);
-            Some((outage(&cluster.run_of(&backlogs.host).await?)?, usage))
-        }
-        Contender::Shovels => None,
-        Contender::Floor => backlogs.note_topology().await.map(|()| None)?,
+    let (took, usage, alarms) = (started.elapsed(), meter.stop(cluster), usage::alarms(cluster) - alarms);
+    let quorate = match estimate {
+        Some(estimate) => Some(Observed { outage: outage(&cluster.run_of(&backlogs.host).await?)?, estimate, usage }),
+        None => None,
     };
 
-    if check {
+    if check && contender != Contender::Floor {
         backlogs.expect("quorum").await?;
     }
     backlogs.host.delete().await?;
-    Ok(Measurement { workload, contender, took, quorate })
+    Ok(Measurement { case, contender, took, alarms, quorate })
+}
+
+async fn estimate(cluster: &Cluster, host: &Vhost, staging: Staging) -> Result<Duration> {
+    let request = CheckRequest {
+        selection: Some(Selection { vhosts: vec![host.name.clone()], all_vhosts: false }),
+        options: Some(Options { staging: staging.into(), ..Options::default() }),
+    };
+    let plan = cluster.api()?.check(request).await?.into_inner().plans.pop().context("there is no plan")?;
+    Ok(plan.estimated_outage.context("the plan has no estimate")?.try_into()?)
 }
 
 fn quorum() -> lapin::types::FieldTable {
     table([("x-queue-type", text("quorum"))])
 }
 
-fn or_all<T: ValueEnum>(chosen: &[T]) -> Vec<T> {
-    if chosen.is_empty() { T::value_variants() } else { chosen }.to_vec()
+fn or<T: Clone>(chosen: &[T], default: &[T]) -> Vec<T> {
+    if chosen.is_empty() { default } else { chosen }.to_vec()
 }
 
 fn name(value: impl ValueEnum) -> String {

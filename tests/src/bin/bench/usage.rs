@@ -46,6 +46,11 @@ impl Meter {
     }
 }
 
+/// How many alarms the nodes have logged so far.
+pub fn alarms(cluster: &Cluster) -> usize {
+    cluster.nodes.iter().map(|node| node.process.log().matches("resource limit alarm set").count()).sum()
+}
+
 /// Lets the brokers finish with the load and with the previous measurement, for ten seconds at most.
 pub async fn wait_until_idle(cluster: &Cluster) {
     for _ in 0..50 {
