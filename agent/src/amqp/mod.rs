@@ -9,7 +9,7 @@ mod publisher;
 #[cfg(test)]
 mod tests;
 
-pub use channel::{Channel, Delivery, Ledger, Opening};
+pub use channel::{Channel, Ledger, Opening};
 pub use content::{Boundaries, Properties, write_content};
 pub use frame::{Frame, Kind, Malformed};
 pub use publisher::{Publisher, Window};

@@ -15,7 +15,7 @@ const SHOVEL_LIMIT: Duration = Duration::from_secs(300);
 
 pub async fn migrate(backlogs: &Backlogs, nodes: &[Node]) -> Result<()> {
     let work = async |client: &Client, backlog: &Backlog| {
-        let Backlog { queue, messages } = backlog;
+        let Backlog { queue, messages, .. } = backlog;
         let replace = async || {
             client.channel.queue_delete(queue, Default::default()).await?;
             backlog.declare(client, queue, quorum()).await

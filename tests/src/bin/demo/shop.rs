@@ -70,7 +70,7 @@ pub async fn open(cluster: &Cluster, name: &str) -> Result<(Vhost, Vec<Backlog>)
         client.next("orders.new").await?.reject(BasicRejectOptions { requeue: false }).await?;
     }
     // The broker adds their history, so look at them. They go back, in order, when this client closes.
-    if let Some(Backlog { queue, messages }) = backlogs.last_mut() {
+    if let Some(Backlog { queue, messages, .. }) = backlogs.last_mut() {
         for _ in 0..REJECTED {
             messages.push(client.next(queue).await?.into());
         }
@@ -86,5 +86,5 @@ async fn load(host: &Vhost, queue: &Queue) -> Result<Backlog> {
         messages = messages.into_iter().map(label).collect();
     }
     host.publish(queue.exchange, &messages).await?;
-    Ok(Backlog { queue: queue.name.into(), messages })
+    Ok(Backlog { queue: queue.name.into(), messages, extra_bindings: 0 })
 }
