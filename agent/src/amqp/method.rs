@@ -90,9 +90,9 @@ pub fn prefetch(count: u16) -> Vec<u8> {
     encode(60, 10, &[Short(0), Short(0), Short(count), Bits(&[])])
 }
 
-pub fn consume(queue: &str) -> Vec<u8> {
-    // Otherwise the channel would follow a failover silently, and deliver everything again.
-    let arguments = [argument("x-cancel-on-ha-failover", b"t\x01")];
+pub fn consume(queue: &str, classic: bool) -> Vec<u8> {
+    // Otherwise the channel would follow a failover silently, and deliver everything again. A quorum queue refuses it.
+    let arguments = Vec::from_iter(classic.then(|| argument("x-cancel-on-ha-failover", b"t\x01")));
     encode(60, 20, &[TICKET, Name(queue.as_bytes()), Name(CONSUMER_TAG), Bits(&[]), Table(&arguments)])
 }
 

@@ -125,7 +125,7 @@ impl Attempt<'_> {
         let window = (self.task.memory_budget / 4).min(MAX_WINDOW_BYTES);
         let prefetch = (window / memory_cost(1, depth.ready_bytes / depth.ready)).clamp(2, MAX_PREFETCH);
         channel.call(&method::prefetch(if holding { 0 } else { prefetch as u16 })).await?;
-        channel.call(&method::consume(&self.plan.queue)).await.map_err(Fault::lasting)?;
+        channel.call(&method::consume(&self.plan.queue, classic)).await.map_err(Fault::lasting)?;
 
         let user_id = Some(channel.rights.username.clone()).filter(|_| !channel.rights.impersonator);
         let limits = (!self.puts_back()).then_some(Limits { max_message_size: seen.max_message_size, user_id });
