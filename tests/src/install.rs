@@ -46,6 +46,15 @@ impl Installation {
     }
 }
 
+/// A program on the `PATH`, or else from the conda-forge package of its name.
+pub fn tool(name: &str) -> Result<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    match env::split_paths(&path).map(|directory| directory.join(name)).find(|program| program.is_file()) {
+        Some(program) => Ok(program),
+        None => Ok(conda(name, name).with_context(|| format!("cannot install {name}"))?.join("bin").join(name)),
+    }
+}
+
 /// The prefix that holds a package from conda-forge.
 pub(crate) fn conda(name: &str, package: &str) -> Result<PathBuf> {
     cached(name, |cache, prefix| install(cache, prefix, package))

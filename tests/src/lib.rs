@@ -24,6 +24,7 @@ pub use busy::Busy;
 pub use cli::{Cli, Outcome};
 pub use client::{Client, table, text};
 pub use cluster::{Cluster, Shape};
+pub use install::tool;
 pub use management::Management;
 pub use messages::{Damage, Message, backlog, ensure_same};
 pub use node::{Node, Ports};

@@ -1,6 +1,7 @@
 //! One RabbitMQ node on loopback.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -8,7 +9,10 @@ use crate::cli::Outcome;
 use crate::delay::{self, DISTANT};
 use crate::install::Installation;
 use crate::sandbox::{Program, Sandbox};
-use crate::{Launch, Management, PASSWORD, Process, Shape, USERNAME, eventually};
+use crate::wait::{patience, within};
+use crate::{Launch, Management, PASSWORD, Process, Shape, USERNAME};
+
+const BOOT_LIMIT: Duration = Duration::from_secs(180);
 
 const PLUGINS: &str = "[rabbitmq_management, rabbitmq_shovel, rabbitmq_federation, rabbitmq_consistent_hash_exchange, \
                        rabbitmq_event_exchange, rabbitmq_mqtt, rabbitmq_stomp].";
@@ -122,7 +126,7 @@ impl Node {
 
     /// Waits until the node has booted.
     pub async fn ready(&mut self) -> Result<()> {
-        let booted = eventually("the node to boot", async || {
+        let booted = within(patience().max(BOOT_LIMIT), "the node to boot", async || {
             let running = self.process.is_running();
             ensure!(!running || self.process.log().contains("Server startup complete"), "it is still booting");
             Ok(running)

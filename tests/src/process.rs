@@ -17,6 +17,7 @@ const FAILPOINTS: &str = "FAILPOINTS";
 pub struct Launch {
     env: Vec<(String, String)>,
     flags: Vec<(String, Option<String>)>,
+    wrapper: Option<(PathBuf, Vec<String>)>,
 }
 
 impl Launch {
@@ -39,6 +40,11 @@ impl Launch {
     pub fn switch(mut self, name: &str) -> Self {
         self.flags.push((name.into(), None));
         self
+    }
+
+    /// Starts the process through another program, which must become it.
+    pub fn through(self, program: PathBuf, arguments: &[&str]) -> Self {
+        Self { wrapper: Some((program, arguments.iter().map(ToString::to_string).collect())), ..self }
     }
 
     /// Arms one failpoint. The action `return` aborts the process, and `sleep(ms)` holds it.
@@ -73,6 +79,10 @@ impl Process {
         let log = File::options().create(true).append(true).open(&self.log_file)?;
         self.log_start = log.metadata()?.len().try_into()?;
         let mut command = self.program.command();
+        if let Some((wrapper, arguments)) = &extra.wrapper {
+            let wrapped = std::mem::replace(&mut command, self.program.with_path(wrapper).command());
+            command.args(arguments).arg(wrapped.get_program());
+        }
         let kept = self.usual.flags.iter().filter(|(name, _)| extra.flags.iter().all(|(other, _)| other != name));
         for (name, value) in kept.chain(&extra.flags) {
             command.arg(name).args(value);

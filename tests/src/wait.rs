@@ -10,8 +10,16 @@ pub(crate) fn patience() -> Duration {
 }
 
 /// Repeats `attempt` until it succeeds, and gives its last error if it never does.
-pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let (started, patience) = (Instant::now(), patience());
+pub async fn eventually<T>(what: &str, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    within(patience(), what, attempt).await
+}
+
+pub(crate) async fn within<T>(
+    patience: Duration,
+    what: &str,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let started = Instant::now();
     loop {
         match tokio::time::timeout(patience, attempt()).await.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
             Ok(value) => return Ok(value),

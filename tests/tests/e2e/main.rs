@@ -3,6 +3,7 @@
 mod brokers;
 mod clients;
 mod crashes;
+mod durability;
 mod early;
 mod errors;
 mod fence;

@@ -6,8 +6,8 @@ use quorate_tests::{Cluster, Launch, Vhost, eventually};
 
 use crate::runner::shared;
 use crate::support::faults::{
-    ABOVE_BUDGET, MANY, ONE_OF_EACH, WITHIN_BUDGET, begin, completes, crash_at, ends, fails_whole, load, slow_at,
-    small_budget, stalled,
+    ABOVE_BUDGET, MANY, ONE_OF_EACH, WITHIN_BUDGET, begin, completes, crash_at, ends, fails_whole, hold_at, load,
+    meanwhile, slow_at, small_budget, stalled, with_leader,
 };
 use crate::support::set_broker_setting;
 
@@ -18,10 +18,9 @@ fn an_alarm_in_mid_refill_pauses_the_run_until_it_clears() {
             ("memory", "set_vm_memory_high_watermark", "0.00001", "0.4"),
             ("disk", "set_disk_free_limit", "1000000GB", "50MB"),
         ] {
-            let agents = slow_at(Launch::new(), "agent.refill.chunk", 600);
+            let agents = hold_at("agent.refill.chunk");
             let backlogs = begin(cluster, &small_budget(), &agents, &ONE_OF_EACH, &[]).await?;
-            cluster.agents[1].reached("agent.refill.chunk", 1).await?;
-            cluster.nodes[2].ctl(&[setting, raising]).await?;
+            meanwhile(&cluster.agents[1], "agent.refill.chunk", cluster.nodes[2].ctl(&[setting, raising])).await?;
 
             let reason = stalled(cluster, &backlogs.host).await?;
             assert!(reason.contains(resource), "a {resource} alarm is on, and the run waits for {reason:?}");
@@ -34,14 +33,8 @@ fn an_alarm_in_mid_refill_pauses_the_run_until_it_clears() {
 
 /// Makes the leader of `queue-0` answer nothing for five seconds.
 async fn stall_leader(cluster: &Cluster, host: &Vhost) -> Result<()> {
-    let expression = format!(
-        "{{ok, Queue}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<\"{}\">>, queue, <<\"queue-0\">>)),
-         Leader = amqqueue:get_pid(Queue),
-         ok = sys:suspend(Leader),
-         {{ok, _}} = timer:apply_after(5000, sys, resume, [Leader]).",
-        host.name
-    );
-    cluster.nodes[0].eval(&expression).await.map(drop)
+    let action = "ok = sys:suspend(Leader), {ok, _} = timer:apply_after(5000, sys, resume, [Leader])";
+    with_leader(cluster, host, "queue-0", action).await
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use quorate_proto::v1::{Run, RunStatus};
-use quorate_tests::{Backlogs, Cluster, Launch, Vhost, eventually};
+use quorate_tests::{Backlogs, Cluster, Launch, Process, Vhost, eventually};
 
 /// Three chunks, of which nothing is acknowledged before the swap.
 pub const WITHIN_BUDGET: (usize, usize) = (190, 4096);
@@ -32,6 +32,28 @@ pub fn crash_at(launch: Launch, failpoint: &str) -> Launch {
 /// Delays a process each time that it reaches a failpoint.
 pub fn slow_at(launch: Launch, failpoint: &str, milliseconds: u32) -> Launch {
     launch.failpoint(failpoint, &format!("sleep({milliseconds})"))
+}
+
+/// Holds a process at a failpoint once, for long enough that [`meanwhile`] catches it there.
+pub fn hold_at(failpoint: &str) -> Launch {
+    Launch::new().failpoint(failpoint, "1*sleep(1500)")
+}
+
+/// Keeps a process where [`hold_at`] holds it, however long `action` takes.
+pub async fn meanwhile<T>(process: &Process, failpoint: &str, action: impl Future<Output = Result<T>>) -> Result<T> {
+    process.reached(failpoint, 1).await?;
+    process.pause()?;
+    let outcome = action.await;
+    process.unpause()?;
+    outcome
+}
+
+/// Evaluates Erlang in which `Leader` is a quorum queue's leader.
+pub async fn with_leader(cluster: &Cluster, host: &Vhost, queue: &str, action: &str) -> Result<()> {
+    let name = format!(r#"rabbit_misc:r(<<"{}">>, queue, <<"{queue}">>)"#, host.name);
+    let expression =
+        format!("{{ok, Queue}} = rabbit_amqqueue:lookup({name}), Leader = amqqueue:get_pid(Queue), {action}.");
+    cluster.nodes[0].eval(&expression).await.map(drop)
 }
 
 /// Relaunches Quorate, loads a new host, and starts its run.

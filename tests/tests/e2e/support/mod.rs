@@ -5,6 +5,8 @@ pub mod faults;
 pub mod protocols;
 pub mod proxy;
 pub mod raw;
+#[cfg(target_os = "linux")]
+pub mod trace;
 pub mod traffic;
 
 use anyhow::Result;
