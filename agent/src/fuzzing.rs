@@ -12,7 +12,7 @@ use crate::stage::testing::{alone, read};
 /// Reads the bytes as a drain reads what the broker sends.
 pub fn amqp(mut bytes: &[u8]) {
     let limits = Limits { max_message_size: 128 << 20, user_id: Some("u".into()) };
-    let mut transcript = Transcript::new("q", "x".into(), Some(limits), Manifest::default());
+    let mut transcript = Transcript::new("q", "x".into(), Some(limits), Manifest::default(), true);
     while let Ok(Some(frame)) = Frame::first(bytes) {
         bytes = &bytes[frame.raw.len()..];
         if transcript.add(&frame).is_err() {

@@ -11,6 +11,8 @@ pub struct Properties<'a> {
     pub body_size: u64,
     /// The header table, unopened.
     headers: &'a [u8],
+    /// Where in the payload the table's length is.
+    headers_at: usize,
     pub expires: bool,
     pub user_id: Option<&'a [u8]>,
 }
@@ -24,7 +26,10 @@ impl<'a> Properties<'a> {
         // From content-type, the highest flag, down to user-id.
         for flag in (4..16).rev().filter(|flag| flags >> flag & 1 == 1) {
             match flag {
-                13 => properties.headers = fields.long_string()?,
+                13 => {
+                    properties.headers_at = header_payload.len() - fields.0.len();
+                    properties.headers = fields.long_string()?;
+                }
                 12 | 11 => drop(fields.take(1)?),
                 8 => properties.expires = fields.short_string().map(|_| true)?,
                 6 => drop(fields.take(8)?),
@@ -35,13 +40,16 @@ impl<'a> Properties<'a> {
         Ok(properties)
     }
 
-    /// Looks at the top level only, so nesting costs nothing.
     pub fn has_header(&self, name: &str) -> Result<bool, Malformed> {
+        Ok(self.around_header(name)?.is_some())
+    }
+
+    /// The table's entries before and after a header. Looks at the top level only, so nesting costs nothing.
+    fn around_header(&self, name: &str) -> Result<Option<[&'a [u8]; 2]>, Malformed> {
         let mut fields = Fields(self.headers);
         while !fields.0.is_empty() {
-            if fields.short_string()? == name.as_bytes() {
-                return Ok(true);
-            }
+            let before = &self.headers[..self.headers.len() - fields.0.len()];
+            let found = fields.short_string()? == name.as_bytes();
             match fields.take(1)? {
                 b"V" => fields.take(0),
                 b"t" | b"b" | b"B" => fields.take(1),
@@ -52,9 +60,35 @@ impl<'a> Properties<'a> {
                 b"S" | b"x" | b"A" | b"F" => fields.long_string(),
                 _ => Err(Malformed("unknown field type")),
             }?;
+            if found {
+                return Ok(Some([before, fields.0]));
+            }
         }
-        Ok(false)
+        Ok(None)
     }
+}
+
+/// Appends a header frame less one header, and less its table if that leaves it empty.
+pub fn write_without_header(out: &mut Vec<u8>, header_payload: &[u8], name: &str) -> Result<(), Malformed> {
+    const FLAGS_AT: usize = 12;
+    const HEADERS_FLAG: u8 = 0b0010_0000;
+    let properties = Properties::parse(header_payload)?;
+    let Some(kept) = properties.around_header(name)?.map(|parts| parts.concat()) else {
+        Frame::write(out, Kind::Header, |out| out.extend(header_payload));
+        return Ok(());
+    };
+    Frame::write(out, Kind::Header, |out| {
+        let flags = out.len() + FLAGS_AT;
+        out.extend(&header_payload[..properties.headers_at]);
+        if kept.is_empty() {
+            out[flags] &= !HEADERS_FLAG;
+        } else {
+            out.extend((kept.len() as u32).to_be_bytes());
+            out.extend(kept);
+        }
+        out.extend(&header_payload[properties.headers_at + 4 + properties.headers.len()..]);
+    });
+    Ok(())
 }
 
 /// Tells, frame by frame, where messages end.

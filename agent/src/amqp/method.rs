@@ -125,6 +125,7 @@ pub fn select_confirms() -> Vec<u8> {
 #[derive(Debug, PartialEq)]
 pub enum Method<'a> {
     Deliver {
+        redelivered: bool,
         exchange: &'a [u8],
         routing_key: &'a [u8],
     },
@@ -153,8 +154,9 @@ impl<'a> Method<'a> {
         Ok(match (fields.number(2)?, fields.number(2)?) {
             (60, 60) => {
                 fields.short_string()?;
-                fields.take(9)?;
-                Self::Deliver { exchange: fields.short_string()?, routing_key: fields.short_string()? }
+                fields.take(8)?;
+                let redelivered = fields.number(1)? & 1 == 1;
+                Self::Deliver { redelivered, exchange: fields.short_string()?, routing_key: fields.short_string()? }
             }
             (60, 71) => Self::Got { tag: fields.number(8)? },
             (60, 80) => Self::Confirm { tag: fields.number(8)?, multiple: fields.number(1)? & 1 == 1 },

@@ -10,6 +10,6 @@ mod publisher;
 mod tests;
 
 pub use channel::{Channel, Ledger, Opening};
-pub use content::{Boundaries, Properties, write_content};
+pub use content::{Boundaries, Properties, write_content, write_without_header};
 pub use frame::{Frame, Kind, Malformed};
 pub use publisher::{Publisher, Window};

@@ -87,7 +87,7 @@ proptest! {
         if let Ok(Some(frame)) = Frame::first(&bytes) {
             prop_assert!(bytes.starts_with(frame.raw));
         }
-        if let Ok(Method::Deliver { exchange, routing_key }) = Method::parse(&bytes) {
+        if let Ok(Method::Deliver { exchange, routing_key, .. }) = Method::parse(&bytes) {
             prop_assert!(exchange.len() + routing_key.len() < bytes.len());
         }
         if let Ok(properties) = Properties::parse(&bytes) {

@@ -135,7 +135,7 @@ impl Attempt<'_> {
             writer,
             earlier: staged.messages(),
             acknowledged: Mark { messages: 0, bytes: staged.bytes, at: Instant::now() },
-            transcript: Transcript::new(&self.plan.queue, self.refill_exchange(), limits, staged),
+            transcript: Transcript::new(&self.plan.queue, self.refill_exchange(), limits, staged, !classic),
             batch: (!holding).then_some((prefetch / 2, window / 2)),
             patience: seen.consumer_timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms / 4)),
         };

@@ -4,8 +4,11 @@ use bytesize::ByteSize;
 use quorate_proto::v1::Manifest;
 
 use crate::amqp::method::{self, Method};
-use crate::amqp::{Boundaries, Frame, Kind, Properties};
+use crate::amqp::{Boundaries, Frame, Kind, Properties, write_without_header};
 use crate::fault::{Fault, Result};
+
+/// A quorum queue adds it to a redelivery, as after a drain that was cut short. It is no part of the stored message.
+const DELIVERY_COUNT: &str = "x-delivery-count";
 
 /// What the broker will accept from the refill.
 pub struct Limits {
@@ -18,10 +21,12 @@ pub struct Transcript<'a> {
     queue: &'a str,
     refill_exchange: String,
     limits: Option<Limits>,
+    from_quorum: bool,
     boundaries: Boundaries,
     /// The delivery whose header comes next.
     routing_key: Vec<u8>,
     sent_to_queue: bool,
+    counted: bool,
     /// Not yet staged.
     pub frames: Vec<u8>,
     /// Whole messages, which is also the last one's delivery tag.
@@ -31,14 +36,22 @@ pub struct Transcript<'a> {
 }
 
 impl<'a> Transcript<'a> {
-    pub fn new(queue: &'a str, refill_exchange: String, limits: Option<Limits>, manifest: Manifest) -> Self {
+    pub fn new(
+        queue: &'a str,
+        refill_exchange: String,
+        limits: Option<Limits>,
+        manifest: Manifest,
+        from_quorum: bool,
+    ) -> Self {
         Self {
             queue,
             refill_exchange,
             limits,
+            from_quorum,
             boundaries: Boundaries::default(),
             routing_key: Vec::new(),
             sent_to_queue: false,
+            counted: false,
             frames: Vec::new(),
             messages: 0,
             manifest,
@@ -52,14 +65,18 @@ impl<'a> Transcript<'a> {
             Kind::Header => self.publish(&Properties::parse(frame.payload)?)?,
             Kind::Body => {}
         }
-        self.frames.extend_from_slice(frame.raw);
+        match frame.kind {
+            Kind::Header if self.counted => write_without_header(&mut self.frames, frame.payload, DELIVERY_COUNT)?,
+            _ => self.frames.extend_from_slice(frame.raw),
+        }
         self.messages += u64::from(self.boundaries.ends_message(frame)?);
         Ok(true)
     }
 
     fn begin(&mut self, method: Method) -> Result<bool> {
         match method {
-            Method::Deliver { exchange, routing_key } => {
+            Method::Deliver { redelivered, exchange, routing_key } => {
+                self.counted = redelivered && self.from_quorum;
                 self.sent_to_queue = exchange.is_empty() && routing_key == self.queue.as_bytes();
                 routing_key.clone_into(&mut self.routing_key);
                 Ok(true)
