@@ -8,7 +8,7 @@ use quorate_tests::{Client, Launch, Message, Vhost, table};
 
 use crate::runner::shared;
 use crate::support::faults::{
-    ONE_OF_EACH, WITHIN_BUDGET, begin, completes, crash_at, ends, load, slow_at, small_budget, start,
+    ONE_OF_EACH, WITHIN_BUDGET, arm_one, completes, crash_at, ends, load, slow_at, small_budget, start,
 };
 use crate::support::protocols::Session;
 use crate::support::raw::RawClient;
@@ -124,18 +124,18 @@ async fn break_in(host: &Vhost) {
 }
 
 #[test]
-fn no_client_gets_in_while_agents_come_back_through_the_fence() {
+fn no_client_gets_in_while_an_agent_comes_back_through_the_fence() {
     shared(async |cluster| {
         // The run cannot reopen before this test has restarted its coordinator.
         let coordinator = crash_at(small_budget(), "coordinator.verified");
         let agents = crash_at(Launch::new(), "agent.drain.chunk");
         let other = cluster.vhost().await?;
-        let backlogs = begin(cluster, &coordinator, &agents, &ONE_OF_EACH, &[]).await?;
-        cluster.agents[0].exited().await?;
+        arm_one(cluster, &coordinator, 1, &agents).await?;
+        let backlogs = load(cluster, &ONE_OF_EACH).await?;
+        start(cluster, &backlogs.host, &[]).await?;
         cluster.agents[1].exited().await?;
 
         let recovery = async {
-            cluster.agents[0].revive()?;
             cluster.agents[1].restart(&crash_at(Launch::new(), "agent.channel.opening"))?;
             cluster.agents[1].reached("agent.channel.opening", 1).await?;
             cluster.agents[1].exited().await?;

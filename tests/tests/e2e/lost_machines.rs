@@ -8,15 +8,13 @@ use quorate_tests::{Cluster, Launch, Shape, backlog, eventually};
 
 use crate::runner::{disposable, shared};
 use crate::support::faults::{
-    ABOVE_BUDGET, BOTH_ON_EVERY_NODE, EMPTY, ONE_OF_EACH, WITHIN_BUDGET, begin, completes, crash_at, ends, load,
-    slow_at, small_budget, stalled, start,
+    ABOVE_BUDGET, BOTH_ON_EVERY_NODE, EMPTY, ONE_OF_EACH, WITHIN_BUDGET, an_agent_crashes, arm_one, begin, completes,
+    crash_at, ends, load, slow_at, small_budget, stalled, start,
 };
 use crate::support::proxy::{Link, Proxy};
 
 async fn lose_the_last_node(cluster: &mut Cluster, failpoint: &str, size: (usize, usize)) -> Result<()> {
-    cluster.relaunch(&small_budget(), &Launch::new()).await?;
-    cluster.agents[2].restart(&crash_at(Launch::new(), failpoint))?;
-    cluster.ready().await?;
+    arm_one(cluster, &small_budget(), 2, &crash_at(Launch::new(), failpoint)).await?;
     let mut backlogs = load(cluster, &[WITHIN_BUDGET, ABOVE_BUDGET, size]).await?;
     start(cluster, &backlogs.host, &[]).await?;
     cluster.agents[2].exited().await?;
@@ -50,7 +48,7 @@ fn a_new_coordinator_adopts_the_run_from_the_agents() {
         ] {
             eprintln!("{failpoint}");
             let backlogs = begin(cluster, &small_budget(), &crash_at(Launch::new(), failpoint), sizes, &[]).await?;
-            cluster.agents[1].exited().await?;
+            an_agent_crashes(cluster).await?;
             let id = cluster.run_of(&backlogs.host).await?.id;
             cluster.coordinator.destroy()?;
 

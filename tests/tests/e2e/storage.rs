@@ -8,17 +8,16 @@ use quorate_tests::{Launch, Message, PASSWORD, Process, TOKEN, table};
 
 use crate::runner::shared;
 use crate::support::faults::{
-    ABOVE_BUDGET, ONE_OF_EACH, WITHIN_BUDGET, begin, completes, crash_at, fails_whole, load, small_budget, start,
+    ABOVE_BUDGET, ONE_OF_EACH, WITHIN_BUDGET, arm_one, begin, completes, crash_at, fails_whole, load, small_budget,
+    start,
 };
 
 #[test]
 fn a_disk_that_fills_in_mid_drain_leaves_the_queue_classic_and_whole() {
     shared(async |cluster| {
         for (size, writes) in [(WITHIN_BUDGET, 1), (ABOVE_BUDGET, 6)] {
-            cluster.relaunch(&small_budget(), &Launch::new()).await?;
-            cluster.agents[0]
-                .restart(&Launch::new().failpoint("agent.spool.full", &format!("{writes}*off->return")))?;
-            cluster.ready().await?;
+            let agent = Launch::new().failpoint("agent.spool.full", &format!("{writes}*off->return"));
+            arm_one(cluster, &small_budget(), 0, &agent).await?;
             let backlogs = load(cluster, &[size]).await?;
             start(cluster, &backlogs.host, &[]).await?;
             fails_whole(cluster, &backlogs).await?;

@@ -12,7 +12,8 @@ use sysinfo::Signal;
 use crate::runner::shared;
 use crate::support::STAGES;
 use crate::support::faults::{
-    MANY, ONE_OF_EACH, agent_at, begin, completes, crash_at, ends, fails_whole, load, slow_at, small_budget, start,
+    MANY, ONE_OF_EACH, agent_at, an_agent_crashes, arm_one, begin, completes, crash_at, ends, fails_whole, load,
+    slow_at, small_budget, start,
 };
 
 fn refusing() -> Launch {
@@ -87,9 +88,7 @@ fn a_refused_quorum_queue_is_rebuilt_as_the_classic_queue() {
 
 /// A run that fails at the queue of the second node, after which clients carry on.
 async fn fail_one_queue(cluster: &mut Cluster) -> Result<Backlogs> {
-    cluster.relaunch(&small_budget(), &Launch::new()).await?;
-    cluster.agents[1].restart(&refusing())?;
-    cluster.ready().await?;
+    arm_one(cluster, &small_budget(), 1, &refusing()).await?;
     let mut backlogs = load(cluster, &ONE_OF_EACH).await?;
     start(cluster, &backlogs.host, &[]).await?;
     ends(cluster, &backlogs.host, RunStatus::Failed).await?;
@@ -171,7 +170,7 @@ fn a_rollback_survives_crashes_too() {
             cluster.relaunch(&small_budget(), &crash_at(Launch::new(), failpoint)).await?;
             let cli = cluster.cli();
             let (outcome, _) = tokio::try_join!(cli.run(&["rollback", "--yes"]), async {
-                cluster.agents[1].exited().await?;
+                an_agent_crashes(cluster).await?;
                 ends(cluster, &backlogs.host, RunStatus::RollbackCompleted).await
             })?;
             outcome.exited(0)?;

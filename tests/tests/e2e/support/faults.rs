@@ -98,6 +98,24 @@ pub async fn agent_at(cluster: &Cluster, failpoint: &str, times: usize) -> Resul
     .await
 }
 
+/// Waits until some agent has crashed. Others that are armed may never get there: they can depend on it for a copy.
+pub async fn an_agent_crashes(cluster: &mut Cluster) -> Result<()> {
+    eventually("an agent to crash", async || {
+        ensure!(!cluster.agents.iter_mut().all(Process::is_running), "all are running");
+        Ok(())
+    })
+    .await
+}
+
+/// Relaunches Quorate with additions for the coordinator and for only one agent.
+pub async fn arm_one(cluster: &mut Cluster, coordinator: &Launch, index: usize, agent: &Launch) -> Result<()> {
+    cluster.coordinator.ensure_running(coordinator)?;
+    for (other, process) in cluster.agents.iter_mut().enumerate() {
+        if other == index { process.restart(agent)? } else { process.ensure_running(&Launch::new())? }
+    }
+    cluster.ready().await
+}
+
 /// Waits until the run says what it waits for, and gives that.
 pub async fn stalled(cluster: &Cluster, host: &Vhost) -> Result<String> {
     let run = cluster.run_when(host, "wait", |run| run.has_stopped() || !run.waiting_for.is_empty()).await?;
