@@ -4,7 +4,7 @@
 %% come back after a crash without any client being let in. Permissions are checked by the channel as usual.
 -module(quorate_channel).
 
--export([serve/2, evict/1]).
+-export([serve/2, enlist/1, evict/1, frames/2]).
 
 -record(state, {socket :: gen_tcp:socket(),
                 channel :: pid(),
@@ -24,8 +24,7 @@
 serve(Socket, #{<<"vhost">> := Vhost, <<"key">> := Key, <<"unrestricted">> := Unrestricted} = Request) ->
     {user, Name, Tags, Backends} = User = quorate_probe:login(Request),
     ok = rabbit_access_control:check_vhost_access(User, Vhost, {socket, Socket}, #{}),
-    pg_local:join({quorate, Key}, self()),
-    pg_local:sync(),
+    enlist(Key),
     process_flag(trap_exit, true),
     Channel = case Unrestricted of
                   %% Putting messages back where they were must not fail on rules that came after them.
@@ -44,6 +43,12 @@ serve(Socket, #{<<"vhost">> := Vhost, <<"key">> := Key, <<"unrestricted">> := Un
         _ ->
             ok
     end.
+
+%% The calling process must end when it gets the message `evict'.
+-spec enlist(binary()) -> ok.
+enlist(Key) ->
+    pg_local:join({quorate, Key}, self()),
+    pg_local:sync().
 
 %% Ends every channel opened under this key on any node, and waits until they are gone.
 -spec evict(binary()) -> ok.
@@ -162,11 +167,14 @@ write(Method, Content, State) ->
 append(_, _, #state{closing = true} = State) ->
     State;
 append(Method, Content, #state{output = Output, output_size = Size} = State) ->
-    Frames = [rabbit_binary_generator:build_simple_method_frame(1, Method, protocol()) | content_frames(Content)],
+    Frames = frames(Method, Content),
     State#state{output = [Output | Frames], output_size = Size + iolist_size(Frames)}.
 
-content_frames(none) -> [];
-content_frames(Content) -> rabbit_binary_generator:build_simple_content_frames(1, Content, 131072, protocol()).
+-spec frames(tuple(), tuple() | none) -> iolist().
+frames(Method, none) ->
+    rabbit_binary_generator:build_simple_method_frame(1, Method, protocol());
+frames(Method, Content) ->
+    [frames(Method, none) | rabbit_binary_generator:build_simple_content_frames(1, Content, 131072, protocol())].
 
 flush(#state{socket = Socket, output = Output} = State) ->
     _ = gen_tcp:send(Socket, Output),

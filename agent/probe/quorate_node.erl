@@ -16,7 +16,9 @@ health(Request) ->
       partitions => rabbit_node_monitor:partitions(),
       in_maintenance => rabbit_maintenance:is_being_drained_local_read(node()),
       relaxed_redeclaration => application:get_env(rabbit, quorum_relaxed_checks_on_redeclaration, false),
-      plugins => [Name || Name <- rabbit_plugins:active(), lists:prefix("rabbitmq_", atom_to_list(Name))],
+      %% rabbit_plugins:active/0 would read every plugin from disk.
+      plugins => [Name || {Name, _, _} <- application:which_applications(),
+                          lists:prefix("rabbitmq_", atom_to_list(Name))],
       loopback_users => [quorate_json:text(User) || User <- application:get_env(rabbit, loopback_users, [])],
       boot_definitions => boot_definitions(),
       max_message_size => max_message_size(),

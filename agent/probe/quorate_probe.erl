@@ -75,6 +75,8 @@ handle(<<"attach">>, _, Socket, Owner) ->
     gen_tcp:recv(Socket, 0);
 handle(<<"channel">>, Request, Socket, _) ->
     quorate_channel:serve(Socket, Request);
+handle(<<"browse">>, Request, Socket, _) ->
+    quorate_browse:serve(Socket, Request);
 handle(Op, Request, Socket, _) ->
     reply(Socket, answer(Op, Request)).
 

@@ -32,8 +32,8 @@ fenced(Vhost) ->
 
 %% Ends the queue's earlier channels and lets their last commands land, so that what is observed no longer moves.
 -spec take_over(quorate_probe:json()) -> quorate_probe:json().
-take_over(#{<<"keys">> := Keys, <<"ledger">> := Ledger, <<"barrier">> := Barrier} = Request) ->
-    lists:foreach(fun quorate_channel:evict/1, Keys),
+take_over(#{<<"evict">> := Key, <<"ledger">> := Ledger, <<"barrier">> := Barrier} = Request) ->
+    _ = Key =:= null orelse quorate_channel:evict(Key),
     Leader = case lookup(Request) of
                  none -> none;
                  Queue -> amqqueue:get_pid(Queue)

@@ -47,7 +47,8 @@ pub struct ServeArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 struct Limits {
-    /// The broker memory that unacknowledged messages may hold on each node
+    /// Backlogs up to this size, counting 1 KiB a message, are read in place. Larger ones are consumed, with at most a
+    /// quarter of it unacknowledged
     #[arg(long, default_value_t = ByteSize(Thresholds::default().memory_budget), value_name = "SIZE")]
     memory_budget: ByteSize,
     /// Block when a node leads more than this many times the average share of a host's mirrored queues

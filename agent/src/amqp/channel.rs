@@ -19,7 +19,7 @@ const READ_BYTES: usize = 128 << 10;
 pub struct Opening<'a> {
     pub vhost: &'a str,
     /// Lets a later attempt, on any node, end this channel.
-    pub key: String,
+    pub key: &'a str,
     /// Lifts the limits on a message's size and `user_id`, for putting messages back where they were.
     pub unrestricted: bool,
     pub ledger: Option<Ledger<'a>>,
@@ -55,8 +55,17 @@ pub struct Delivery {
 
 impl Channel {
     pub async fn open(probe: &Probe, opening: Opening<'_>) -> Result<Self> {
-        let mut request = json!(opening);
-        request["op"] = "channel".into();
+        Self::connect(probe, "channel", json!(opening)).await
+    }
+
+    /// A channel that takes no requests. It delivers a mirrored queue's messages without removing them, then says so
+    /// as if a consumer had been cancelled.
+    pub async fn browse(probe: &Probe, opening: Opening<'_>, queue: &str) -> Result<Self> {
+        Self::connect(probe, "browse", json!({"vhost": opening.vhost, "key": opening.key, "queue": queue})).await
+    }
+
+    async fn connect(probe: &Probe, op: &str, mut request: serde_json::Value) -> Result<Self> {
+        request["op"] = op.into();
         let (rights, socket) = probe.ask_logged_in(request).await?;
         failpoints::crash_at("agent.channel.opening");
         let (socket, output) = socket.into_split();

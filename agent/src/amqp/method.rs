@@ -55,8 +55,9 @@ fn argument(name: &str, value: &[u8]) -> Argument {
     Argument { name: name.into(), value: None, encoded: [&[name.len() as u8], name.as_bytes(), value].concat() }
 }
 
+/// Transient, which spares the broker a sync of its metadata.
 pub fn declare_fanout(exchange: &str) -> Vec<u8> {
-    encode(40, 10, &[TICKET, Name(exchange.as_bytes()), Name(b"fanout"), Bits(&[false, true]), Table(&[])])
+    encode(40, 10, &[TICKET, Name(exchange.as_bytes()), Name(b"fanout"), Bits(&[]), Table(&[])])
 }
 
 pub fn delete_exchange(exchange: &str) -> Vec<u8> {

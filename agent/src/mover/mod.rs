@@ -2,6 +2,7 @@
 //! repeat after any crash.
 
 mod drain;
+mod intake;
 mod position;
 mod refill;
 mod swap;
@@ -9,7 +10,7 @@ pub mod transcript;
 mod verify;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use quorate_proto::failpoints;
 use quorate_proto::v1::{Declaration, Manifest, Move, Staging, Step, StepOutcome, Task};
@@ -24,8 +25,6 @@ pub struct Mover {
     pub probe: Probe,
     pub spools: Spools,
     pub peers: Peers,
-    /// By move: the channels that hold a drained backlog unacknowledged until its queue is deleted.
-    holds: Mutex<HashMap<String, Channel>>,
     /// By move: no two steps of one move run at once.
     turns: Mutex<HashMap<String, Weak<AsyncMutex<()>>>>,
 }
@@ -44,22 +43,9 @@ struct Attempt<'a> {
     progress: &'a watch::Sender<u64>,
 }
 
-/// What a channel is for. A drain's channel outlasts its step, so it is ended separately.
-#[derive(Clone, Copy)]
-enum Role {
-    Source,
-    Work,
-}
-
-impl Role {
-    fn key(self, task: &Task) -> String {
-        format!("{}/{}", task.key, self as u8)
-    }
-}
-
 impl Mover {
     pub fn new(probe: Probe, spools: Spools) -> Self {
-        Self { probe, spools, peers: Peers::default(), holds: Mutex::default(), turns: Mutex::default() }
+        Self { probe, spools, peers: Peers::default(), turns: Mutex::default() }
     }
 
     pub async fn take_step(&self, task: &Task, progress: &watch::Sender<u64>) -> Result<StepOutcome> {
@@ -71,7 +57,7 @@ impl Mover {
         let turn = self.turn(&task.key);
         let _turn = turn.lock().await;
 
-        let opening = Opening { vhost: &task.vhost, key: Role::Work.key(task), unrestricted: true, ledger: None };
+        let opening = Opening { vhost: &task.vhost, key: &task.key, unrestricted: true, ledger: None };
         let stage = &Stage {
             task,
             node: &self.probe.node().await?,
@@ -97,7 +83,7 @@ impl Mover {
     }
 
     fn turn(&self, key: &str) -> Arc<AsyncMutex<()>> {
-        let mut turns = lock(&self.turns);
+        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
         turns.retain(|_, turn| turn.strong_count() > 0);
         turns.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let turn = Arc::default();
@@ -106,14 +92,7 @@ impl Mover {
         })
     }
 
-    /// Lets go of all that this agent keeps for a move.
-    pub async fn forget_move(&self, key: &str) -> Result<()> {
-        lock(&self.holds).remove(key);
-        self.spools.remove(key).await
-    }
-
     pub async fn forget_run(&self, run_id: &str) -> Result<()> {
-        lock(&self.holds).clear();
         self.spools.remove_run(run_id).await?;
         self.probe.forget_ledgers().await
     }
@@ -144,18 +123,18 @@ impl Attempt<'_> {
         format!("quorate.hold.{}", self.task.key)
     }
 
-    fn opening(&self, role: Role) -> Opening<'_> {
-        Opening { vhost: &self.task.vhost, key: role.key(self.task), unrestricted: self.puts_back(), ledger: None }
+    fn opening(&self) -> Opening<'_> {
+        Opening { vhost: &self.task.vhost, key: &self.task.key, unrestricted: self.puts_back(), ledger: None }
     }
 
     async fn channel(&self) -> Result<Channel> {
-        Channel::open(self.probe(), self.opening(Role::Work)).await
+        Channel::open(self.probe(), self.opening()).await
     }
 
-    /// A request to observe the queue once the move's channels in these roles are gone.
-    fn after(&self, roles: &[Role]) -> TakeOver<'_> {
-        let keys = roles.iter().map(|role| role.key(self.task)).collect();
-        TakeOver { vhost: &self.task.vhost, queue: &self.plan.queue, keys, ..TakeOver::default() }
+    /// A request to observe the queue: with `evict`, once the move's earlier channels are gone.
+    fn request(&self, evict: bool) -> TakeOver<'_> {
+        let evict = evict.then_some(&*self.task.key);
+        TakeOver { vhost: &self.task.vhost, queue: &self.plan.queue, evict, ..TakeOver::default() }
     }
 
     /// Fails if clients may be changing a queue that the step takes to be still.
@@ -183,15 +162,11 @@ impl Attempt<'_> {
         }
         // What an agent that is away keeps is swept up at the end of the run.
         let keepers = self.manifest.segments.iter().flat_map(|segment| &segment.nodes);
-        let keepers: std::collections::BTreeSet<_> = keepers.chain([&self.plan.source_node]).collect();
+        let keepers: std::collections::BTreeSet<_> = keepers.collect();
         let others = keepers.into_iter().filter(|&node| node != self.stage.node && self.task.nodes.contains(node));
         let remote = futures::future::join_all(others.map(|node| self.mover.peers.remove(node, &self.task.key)));
-        tokio::join!(self.mover.forget_move(&self.task.key), remote).0?;
+        tokio::join!(self.mover.spools.remove(&self.task.key), remote).0?;
         failpoints::crash_at("agent.clean.end");
         Ok(StepOutcome::default())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

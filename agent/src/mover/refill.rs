@@ -9,7 +9,7 @@ use std::ops::Range;
 use quorate_proto::failpoints;
 use quorate_proto::v1::{Binding, StepOutcome};
 
-use super::{Attempt, Role};
+use super::Attempt;
 use crate::amqp::{Channel, Ledger, Opening, Properties, Publisher, Window, method, write_content};
 use crate::fault::{Fault, Result};
 use crate::node::{Observation, TakeOver};
@@ -36,13 +36,20 @@ impl Attempt<'_> {
             return Ok(StepOutcome { confirmed: self.task.confirmed, ..StepOutcome::default() });
         }
         let full = messages + u64::from(plugged);
-        let landed = depth(&self.observe(TakeOver { barrier: self.task.resumed, ..self.after(&[Role::Work]) }).await?)?;
+        let landed = depth(
+            &self
+                .observe(TakeOver {
+                    barrier: self.task.resumed,
+                    ..self.request(self.task.resumed || self.may_use_queue())
+                })
+                .await?,
+        )?;
         if landed > 0 && !self.task.resumed {
             return Err(Fault::Stale(format!("{landed} messages arrived after the swap")));
         }
 
         if landed < full {
-            let mut publisher = self.publisher(self.opening(Role::Work)).await?;
+            let mut publisher = self.publisher(self.opening()).await?;
             if plugged && landed == 0 {
                 let mut plug = Vec::new();
                 method::write_publish(&mut plug, "", self.plan.queue.as_bytes());
@@ -54,7 +61,7 @@ impl Attempt<'_> {
         }
         failpoints::crash_at("agent.refill.end");
 
-        let landed = depth(&self.observe(self.after(&[])).await?)?;
+        let landed = depth(&self.observe(self.request(false)).await?)?;
         if landed > full || full - landed > self.tolerated(messages) {
             let why = format!("{full} messages were confirmed, but the new queue holds {landed}");
             return Err(Fault::Refused(why));
@@ -70,7 +77,7 @@ impl Attempt<'_> {
         let mut possibly_repeated = 0;
         if self.task.confirmed < messages {
             let name = format!("{}/release", self.task.key);
-            let request = TakeOver { ledger: name.clone(), ..self.after(&[Role::Work]) };
+            let request = TakeOver { ledger: name.clone(), ..self.request(true) };
             let ledger = self.probe().take_over(request).await?.ledger;
             let start = ledger.map_or(0, |ledger| ledger.position).clamp(self.task.confirmed, messages);
             if ledger.map_or(self.task.resumed || self.task.breached, |ledger| !ledger.exact) {
@@ -78,7 +85,7 @@ impl Attempt<'_> {
             }
             let ledger = Some(Ledger { name, start, source: None });
             // The checks on size and user_id were made in the drain, and nothing can be refused any more.
-            let opening = Opening { ledger, unrestricted: true, ..self.opening(Role::Work) };
+            let opening = Opening { ledger, unrestricted: true, ..self.opening() };
             let mut publisher = self.publisher(opening).await?;
             self.publish(&mut publisher, start..messages).await?;
             publisher.close().await?;
@@ -88,7 +95,7 @@ impl Attempt<'_> {
     }
 
     async fn unplug(&self) -> Result<()> {
-        let seen = self.probe().take_over(TakeOver { barrier: true, ..self.after(&[Role::Work]) }).await?;
+        let seen = self.probe().take_over(TakeOver { barrier: true, ..self.request(true) }).await?;
         if seen.queue.is_none() || !self.probe().may_be_plugged(&self.task.vhost, &self.plan.queue, PLUG).await? {
             return Ok(());
         }

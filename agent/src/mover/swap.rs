@@ -6,7 +6,7 @@ use std::time::Duration;
 use quorate_proto::failpoints;
 use quorate_proto::v1::{Argument, Binding, StepOutcome};
 
-use super::{Attempt, Role, lock, verify};
+use super::{Attempt, verify};
 use crate::amqp::{Channel, method};
 use crate::fault::{Fault, Result};
 use crate::node::{Observation, TakeOver};
@@ -27,8 +27,7 @@ impl Attempt<'_> {
         if self.task.live {
             return Ok(StepOutcome::default());
         }
-        let roles: &[_] = if self.task.resumed || self.task.restoring { &[Role::Work] } else { &[] };
-        let seen = self.observe(self.with_bindings(roles)).await?;
+        let seen = self.observe(self.with_bindings(self.task.resumed || self.task.restoring)).await?;
         let deletion = self.prove(&seen)?;
         failpoints::crash_at("agent.swap.proved");
 
@@ -42,7 +41,6 @@ impl Attempt<'_> {
                 other => other.lasting(),
             })?;
         }
-        lock(&self.mover.holds).remove(&self.task.key);
         failpoints::crash_at("agent.swap.deleted");
 
         self.declare(channel, &seen).await?;
@@ -62,14 +60,14 @@ impl Attempt<'_> {
             self.probe().restore_ring(&self.task.vhost, exchange).await?;
         }
 
-        let made = self.observe(self.with_bindings(&[])).await?;
+        let made = self.observe(self.with_bindings(false)).await?;
         verify::declaration(&made, self.target, &bindings, !self.puts_back())?;
         Ok(StepOutcome::default())
     }
 
-    fn with_bindings(&self, roles: &[Role]) -> TakeOver<'_> {
+    fn with_bindings(&self, evict: bool) -> TakeOver<'_> {
         let sources: BTreeSet<_> = self.plan.bindings.iter().map(|binding| binding.source.as_str()).collect();
-        TakeOver { exchanges: Some(sources.into_iter().collect()), ..self.after(roles) }
+        TakeOver { exchanges: Some(sources.into_iter().collect()), ..self.request(evict) }
     }
 
     /// Proves that deleting the queue loses nothing.

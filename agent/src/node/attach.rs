@@ -15,7 +15,8 @@ use tokio::{io::AsyncReadExt, process::Command, sync::watch, time};
 use super::probe::Endpoint;
 
 const LOADER: &str = include_str!("../../probe/load.eval");
-const MODULES: [&str; 8] = [
+const MODULES: [&str; 9] = [
+    include_str!("../../probe/quorate_browse.erl"),
     include_str!("../../probe/quorate_channel.erl"),
     include_str!("../../probe/quorate_fence.erl"),
     include_str!("../../probe/quorate_inventory.erl"),

@@ -35,12 +35,13 @@ pub struct Ledger {
     pub exact: bool,
 }
 
-/// An observation, made once the earlier channels with these keys are gone.
+/// A request for an observation.
 #[derive(Default, Serialize)]
 pub struct TakeOver<'a> {
     pub vhost: &'a str,
     pub queue: &'a str,
-    pub keys: Vec<String>,
+    /// The key of the channels to end first.
+    pub evict: Option<&'a str>,
     pub ledger: String,
     /// Whether to wait for publishes that may still be on their way into a quorum queue.
     pub barrier: bool,
@@ -55,6 +56,10 @@ struct Answer {
 }
 
 impl Observation {
+    pub fn is_classic(&self) -> bool {
+        self.queue.as_ref().is_some_and(|queue| queue.r#type == "classic")
+    }
+
     /// None when there is no such queue. A queue that does not answer is an error, never an empty one.
     pub fn depth(&self) -> Result<Option<Depth>> {
         let silent =

@@ -44,7 +44,7 @@ impl SpoolService for Agent {
     }
 
     async fn drop_spool(&self, request: Request<DropSpoolRequest>) -> Reply<DropSpoolResponse> {
-        self.mover.forget_move(&from_peer(request)?.key).await?;
+        self.mover.spools.remove(&from_peer(request)?.key).await?;
         Ok(Response::new(DropSpoolResponse {}))
     }
 }

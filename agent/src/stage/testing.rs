@@ -12,7 +12,7 @@ use crate::node::Probe;
 
 /// `test` also gets the path of the first segment's file.
 pub async fn alone(directory: &Path, test: impl AsyncFnOnce(&Stage, &Path)) -> std::io::Result<()> {
-    let opening = Opening { vhost: "", key: String::new(), unrestricted: false, ledger: None };
+    let opening = Opening { vhost: "", key: "", unrestricted: false, ledger: None };
     let stage = Stage {
         task: &Task { key: "run.1.0".into(), nodes: vec!["node".into()], ..Task::default() },
         node: "node",

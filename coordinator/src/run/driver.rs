@@ -1,26 +1,20 @@
-//! Drives one run under one lease: makes its entries durable, retries what fails, and stops it.
+//! Drives one run under one lease: retries what fails, notices a stall, and stops it.
 
-use std::convert::Infallible;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use futures::future::join_all;
 use quorate_proto::journal::{Direction, Pass, RunState};
-use quorate_proto::v1::{
-    Authority, Halted, Leased, RunStatus, Stopped, SweepRequest, WriteJournalRequest, entry::Event,
-};
+use quorate_proto::v1::{Authority, Halted, Leased, RunStatus, Stopped, SweepRequest, entry::Event};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tonic::Status;
 
-use super::{Coordinator, RunLog, lease::Lease};
+use super::{Coordinator, RunLog, lease::Lease, storing::Stored};
 use crate::cluster::Agent;
-use crate::error::journal_failed;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long an entry that every agent should have waits for the last of them.
-const STRAGGLERS: Duration = Duration::from_millis(500);
 const WATCHDOG_INTERVAL: Duration = Duration::from_millis(500);
 /// After the stall deadline, how much longer putting things back may stall.
 const MAX_GRACE: Duration = Duration::from_secs(30);
@@ -29,8 +23,8 @@ pub struct Driver<'a> {
     pub coordinator: &'a Coordinator,
     pub log: &'a RunLog,
     lease: &'a Lease,
-    /// By agent: how many entries it has stored.
-    replicated: watch::Sender<Vec<usize>>,
+    pub stored: watch::Sender<Stored>,
+    pub steps_in_flight: AtomicU32,
 }
 
 /// The waits between tries. They grow, and never end: the stall deadline ends the trying.
@@ -40,7 +34,7 @@ pub fn backoff() -> impl Iterator<Item = Duration> {
 
 impl<'a> Driver<'a> {
     pub fn new(coordinator: &'a Coordinator, log: &'a RunLog, lease: &'a Lease) -> Self {
-        Self { coordinator, log, lease, replicated: watch::Sender::new(vec![0; coordinator.cluster.agents.len()]) }
+        Self { coordinator, log, lease, stored: watch::Sender::default(), steps_in_flight: AtomicU32::new(0) }
     }
 
     pub fn authority(&self) -> Option<Authority> {
@@ -52,7 +46,6 @@ impl<'a> Driver<'a> {
         let agents = &self.coordinator.cluster.agents;
         let leased = Leased { coordinator: self.coordinator.id.clone() };
         self.log.append_under(self.lease.authority.epoch, Event::Leased(leased));
-        let copies = join_all(agents.iter().enumerate().map(|(index, agent)| self.replicate(index, agent)));
         let run = async {
             let stopped = tokio::select! {
                 stopped = self.run_out() => stopped,
@@ -63,7 +56,7 @@ impl<'a> Driver<'a> {
         };
         tokio::select! {
             outcome = run => outcome,
-            _ = copies => Ok(()),
+            never = self.keep_storing() => match never {},
         }
     }
 
@@ -123,57 +116,11 @@ impl<'a> Driver<'a> {
             self.coordinator.cancel_batch(self.log).await;
         }
         let reveal = self.log.append_unseen(Event::Stopped(stopped));
-        self.flush().await;
-        let _ = timeout(STRAGGLERS, self.stored_by(agents.len(), self.log.head().1 as usize)).await;
+        self.stored_by(0).await;
+        self.await_stragglers().await;
         self.lease.release(agents).await;
         self.log.clear_waits();
         reveal();
-    }
-
-    async fn replicate(&self, index: usize, agent: &Agent) -> Infallible {
-        let (mut lengths, mut stored, mut waits) = (self.log.lengths(), 0, backoff());
-        loop {
-            let _ = lengths.wait_for(|&length| length > stored).await;
-            let entries = self.log.entries_from(stored);
-            let length = stored + entries.len();
-            let (authority, run_id) = (self.authority(), self.log.id.clone());
-            let request = WriteJournalRequest { authority, run_id, position: stored as u64, entries };
-            if agent.within(WRITE_TIMEOUT, agent.client().write_journal(request)).await.is_ok() {
-                (stored, waits) = (length, backoff());
-                self.replicated.send_modify(|all| all[index] = length);
-            } else {
-                // It may have lost its disk.
-                stored = 0;
-                sleep(waits.next().unwrap_or(LAST_RETRY)).await;
-            }
-        }
-    }
-
-    async fn stored_by(&self, agents: usize, length: usize) {
-        let enough = |all: &Vec<usize>| all.iter().filter(|&&stored| stored >= length).count() >= agents;
-        let _ = self.replicated.subscribe().wait_for(enough).await;
-    }
-
-    async fn flush(&self) {
-        self.retry("journal", || async { self.log.flush().await.map_err(journal_failed) }).await;
-    }
-
-    /// Returns once the event may be acted on: it is durable here and on a majority of the agents.
-    pub async fn commit(&self, event: Event) {
-        self.log.append(event);
-        self.commit_all().await;
-    }
-
-    pub async fn commit_all(&self) {
-        let (length, needed) = (self.log.head().1 as usize, self.log.read(|state| self.coordinator.majority(state)));
-        tokio::join!(self.flush(), self.stored_by(needed, length));
-    }
-
-    /// Also waits briefly for every other agent, whose copy is all that its last resort has.
-    pub async fn commit_everywhere(&self, event: Event) {
-        let length = self.log.append(event);
-        self.commit_all().await;
-        let _ = timeout(STRAGGLERS, self.stored_by(self.log.read(RunState::live_nodes).len(), length)).await;
     }
 
     /// Tries until it works, saying meanwhile what the run waits for.

@@ -10,6 +10,7 @@ mod planning;
 mod registry;
 mod snapshots;
 mod steps;
+mod storing;
 mod supervisor;
 
 use std::sync::Arc;

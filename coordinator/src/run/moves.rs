@@ -12,9 +12,9 @@ use super::driver::Driver;
 use crate::planner;
 
 /// Each node's capacity. A small queue takes one share: its cost is round trips, which overlap well.
-const SHARES: u32 = 8;
+const SHARES: u32 = 16;
 /// A large one keeps the broker busy almost by itself.
-const LARGE_SHARES: u32 = 4;
+const LARGE_SHARES: u32 = 8;
 const LARGE_BYTES: u64 = 2 << 20;
 const BACKLOGS_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -42,7 +42,6 @@ struct Schedule<'a> {
     driver: &'a Driver<'a>,
     stretch: Stretch,
     capacity: HashMap<String, Semaphore>,
-    memory_budget: u64,
 }
 
 impl Driver<'_> {
@@ -58,7 +57,7 @@ impl Driver<'_> {
                 }
             }
         });
-        let schedule = Schedule { driver: self, stretch, capacity, memory_budget: self.pass(|p| p.work.memory_budget) };
+        let schedule = Schedule { driver: self, stretch, capacity };
         let groups = join_all(groups.values().map(|group| schedule.move_group(group)));
         tokio::join!(groups, join_all(alone.iter().map(|queue| schedule.move_alone(queue))));
     }
@@ -75,17 +74,13 @@ impl Schedule<'_> {
         self.capacity.get(&node)?.acquire_many(shares).await.ok()
     }
 
-    /// Backlogs held unacknowledged on one node stay within the memory budget together.
     fn shares(&self, plan: &Move) -> u32 {
-        let cost = quorate_proto::memory_cost(plan.messages, plan.bytes);
-        let held = if plan.within_budget { (cost * u64::from(SHARES)).div_ceil(self.memory_budget.max(1)) } else { 0 };
-        let busy = match self.stretch {
-            _ if cost < LARGE_BYTES => 1,
+        match self.stretch {
+            _ if quorate_proto::memory_cost(plan.messages, plan.bytes) < LARGE_BYTES => 1,
             Stretch::Fenced => LARGE_SHARES,
             // Clients are running, and come first.
             Stretch::BeforeFence | Stretch::Reopened => SHARES,
-        };
-        busy.max(held.min(SHARES.into()) as u32)
+        }
     }
 
     async fn move_alone(&self, queue: &String) {

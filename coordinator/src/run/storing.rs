@@ -1,0 +1,105 @@
+//! Makes a run's entries durable, here and on the agents, in batches.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::future::select_all;
+use quorate_proto::journal::RunState;
+use quorate_proto::v1::{WriteJournalRequest, entry::Event};
+use tokio::time::{sleep, timeout};
+
+use super::driver::{Driver, backoff};
+use crate::cluster::Agent;
+use crate::error::journal_failed;
+
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an entry that every agent should have waits for the last of them.
+const STRAGGLERS: Duration = Duration::from_millis(500);
+const MAX_GATHERING_MS: u32 = 40;
+
+/// How many entries each copy holds.
+#[derive(Default)]
+pub struct Stored {
+    here: usize,
+    by_agent: HashMap<String, usize>,
+}
+
+impl Driver<'_> {
+    pub async fn keep_storing(&self) -> Infallible {
+        let agents = self.coordinator.cluster.agents.iter().map(|agent| Box::pin(self.replicate(agent)));
+        tokio::select! {
+            never = self.store_here() => never,
+            (never, ..) = select_all(agents) => never,
+        }
+    }
+
+    async fn store_here(&self) -> Infallible {
+        let mut lengths = self.log.lengths();
+        loop {
+            let length = *lengths.borrow_and_update();
+            self.retry("journal", || async { self.log.flush().await.map_err(journal_failed) }).await;
+            self.stored.send_modify(|stored| stored.here = length);
+            self.gather().await;
+            let _ = lengths.changed().await;
+        }
+    }
+
+    async fn replicate(&self, agent: &Agent) -> Infallible {
+        let (mut lengths, mut position, mut waits) = (self.log.lengths(), 0, backoff());
+        loop {
+            let _ = lengths.wait_for(|&length| length > position).await;
+            let entries = self.log.entries_from(position);
+            let length = position + entries.len();
+            let (authority, run_id) = (self.authority(), self.log.id.clone());
+            let request = WriteJournalRequest { authority, run_id, position: position as u64, entries };
+            if agent.within(WRITE_TIMEOUT, agent.client().write_journal(request)).await.is_ok() {
+                (position, waits) = (length, backoff());
+                self.stored.send_modify(|stored| _ = stored.by_agent.insert(agent.url.clone(), length));
+                self.gather().await;
+            } else {
+                // It may have lost its disk.
+                position = 0;
+                sleep(waits.next().unwrap_or_default()).await;
+            }
+        }
+    }
+
+    /// Lets entries pile up between syncs. The more steps are in flight, the less the wait of any one matters.
+    async fn gather(&self) {
+        let others = self.steps_in_flight.load(Ordering::Relaxed).saturating_sub(1);
+        if others > 0 {
+            sleep(Duration::from_millis(others.min(MAX_GATHERING_MS).into())).await;
+        }
+    }
+
+    /// Waits until the entries so far are durable here, and on so many agents.
+    pub async fn stored_by(&self, agents: usize) {
+        let length = self.log.head().1 as usize;
+        let enough = |stored: &Stored| {
+            stored.here >= length && stored.by_agent.values().filter(|&&held| held >= length).count() >= agents
+        };
+        let _ = self.stored.subscribe().wait_for(enough).await;
+    }
+
+    /// Returns once the event may be acted on: it is durable here and on a majority of the agents.
+    pub async fn commit(&self, event: Event) {
+        self.log.append(event);
+        self.commit_all().await;
+    }
+
+    pub async fn commit_all(&self) {
+        self.stored_by(self.log.read(|state| self.coordinator.majority(state))).await;
+    }
+
+    pub async fn commit_everywhere(&self, event: Event) {
+        self.commit(event).await;
+        self.await_stragglers().await;
+    }
+
+    /// Waits briefly for every agent, whose copy is all that its last resort has.
+    pub async fn await_stragglers(&self) {
+        let _ = timeout(STRAGGLERS, self.stored_by(self.log.read(RunState::live_nodes).len())).await;
+    }
+}
