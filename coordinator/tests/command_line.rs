@@ -110,3 +110,14 @@ fn completions_know_the_options() -> Result<()> {
     assert!(script.contains("--skip-unsuitable") && script.contains("--config"));
     Ok(())
 }
+
+#[test]
+fn every_key_of_the_example_settings_is_known() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let example = include_str!("../../deploy/config/coordinator.toml");
+    let settings = example.lines().map(|line| line.trim_start_matches("# ")).filter(|line| line.contains(" = "));
+    fs::write(directory.path().join("all.toml"), settings.collect::<Vec<_>>().join("\n"))?;
+    let outcome = quorate(directory.path(), "completions bash --config all.toml", &[])?;
+    assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
+    Ok(())
+}

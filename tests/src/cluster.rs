@@ -11,7 +11,8 @@ use crate::delay;
 use crate::install::Installation;
 use crate::node::port_mapper;
 use crate::sandbox::{Program, Sandbox};
-use crate::{Binaries, Cli, Launch, Management, Node, Outcome, PASSWORD, Process, TOKEN, USERNAME, Vhost, eventually};
+use crate::tls::Tls;
+use crate::{Binaries, Cli, Launch, Management, Node, Outcome, PASSWORD, Process, USERNAME, Vhost, eventually};
 
 /// What kind of cluster to boot.
 #[derive(Clone, PartialEq)]
@@ -23,11 +24,13 @@ pub struct Shape {
     pub configuration: String,
     /// A release from conda-forge, in place of the usual one.
     pub version: Option<&'static str>,
+    /// TLS for Erlang distribution and all that Quorate says. The fixtures keep their plain listeners.
+    pub tls: bool,
 }
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { delay: Duration::ZERO, nodes: 3, configuration: String::new(), version: None }
+        Self { delay: Duration::ZERO, nodes: 3, configuration: String::new(), version: None, tls: false }
     }
 }
 
@@ -44,7 +47,7 @@ pub struct Cluster {
     agent_addresses: Vec<SocketAddrV4>,
     vhosts_made: usize,
     port_mapper: Process,
-    sandbox: Sandbox,
+    pub(crate) sandbox: Sandbox,
 }
 
 impl Cluster {
@@ -59,6 +62,7 @@ impl Cluster {
     pub async fn start_brokers(binaries: &Binaries, shape: &Shape) -> Result<Self> {
         let installation = Installation::find(shape.version)?;
         let mut sandbox = Sandbox::new()?;
+        sandbox.tls = shape.tls.then(|| Tls::new(&sandbox, binaries)).transpose()?;
         let port_mapper = port_mapper(&mut sandbox, &installation, shape)?;
         let (mut nodes, mut agents, mut agent_ports) = (Vec::new(), Vec::new(), Vec::new());
         let mut agent_addresses = Vec::new();
@@ -66,7 +70,8 @@ impl Cluster {
             let node = Node::new(&mut sandbox, &installation, &port_mapper.program, shape, index)?;
             let (port, directory) = (sandbox.free_port()?, sandbox.directory.join(format!("agent-{index}")));
             let flags = server_flags(Launch::new(), port, &directory);
-            agents.push(Process::new(directory, with_secrets(node.rabbitmqctl.with_path(&binaries.agent)), flags));
+            let agent = sandbox.admit(node.rabbitmqctl.with_path(&binaries.agent), "agent");
+            agents.push(Process::new(directory, with_secrets(agent), flags));
             agent_ports.push(port);
             agent_addresses.push(delay::address(port, shape.delay)?);
             nodes.push(node);
@@ -149,17 +154,17 @@ impl Cluster {
         let port = self.free_port()?;
         let name = format!("coordinator-{port}");
         let process = coordinator(&self.sandbox, &self.binaries, &name, port, &self.nodes[0], &self.agent_addresses);
-        Ok((process, self.cli().env("QUORATE_COORDINATOR", loopback_url(port))))
+        Ok((process, self.cli().env("QUORATE_COORDINATOR", self.sandbox.url(port))))
     }
 
     pub fn coordinator_url(&self) -> String {
-        loopback_url(self.coordinator_port)
+        self.sandbox.url(self.coordinator_port)
     }
 
     /// `quorate`, with the token and the coordinator's address.
     pub fn cli(&self) -> Cli {
         let program = self.sandbox.program(&self.binaries.quorate);
-        Cli(program.env("QUORATE_TOKEN", TOKEN).env("QUORATE_COORDINATOR", self.coordinator_url()))
+        Cli(self.sandbox.admit(program, "operator").env("QUORATE_COORDINATOR", self.coordinator_url()))
     }
 
     /// `quorate-agent`, in the environment of one node.
@@ -217,10 +222,6 @@ impl Cluster {
     }
 }
 
-fn loopback_url(port: u16) -> String {
-    format!("http://127.0.0.1:{port}")
-}
-
 fn server_flags(launch: Launch, port: u16, directory: &Path) -> Launch {
     launch.flag("--listen", format!("127.0.0.1:{port}")).flag("--state-dir", directory.display())
 }
@@ -228,11 +229,7 @@ fn server_flags(launch: Launch, port: u16, directory: &Path) -> Launch {
 fn with_secrets(program: Program) -> Program {
     let program =
         std::env::var("RUST_LOG").into_iter().fold(program, |program, filter| program.env("RUST_LOG", filter));
-    program
-        .env("QUORATE_USERNAME", USERNAME)
-        .env("QUORATE_PASSWORD", PASSWORD)
-        .env("QUORATE_TOKEN", TOKEN)
-        .env("AWS_EC2_METADATA_DISABLED", true)
+    program.env("QUORATE_USERNAME", USERNAME).env("QUORATE_PASSWORD", PASSWORD).env("AWS_EC2_METADATA_DISABLED", true)
 }
 
 fn coordinator(
@@ -245,7 +242,8 @@ fn coordinator(
 ) -> Process {
     let directory = sandbox.directory.join(name);
     let flags = server_flags(Launch::new().switch("serve"), port, &directory);
-    let flags = flags.flag("--management-url", &node.management.url);
-    let flags = agents.iter().fold(flags, |flags, address| flags.flag("--agent", format!("http://{address}")));
-    Process::new(directory, with_secrets(sandbox.program(&binaries.quorate)), flags)
+    let flags = flags.flag("--management-url", sandbox.url(node.ports.coordinators_management));
+    let flags =
+        agents.iter().fold(flags, |flags, address| flags.flag("--agent", format!("{}://{address}", sandbox.scheme())));
+    Process::new(directory, with_secrets(sandbox.admit(sandbox.program(&binaries.quorate), "coordinator")), flags)
 }

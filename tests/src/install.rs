@@ -22,6 +22,15 @@ pub(crate) struct Installation {
 }
 
 impl Installation {
+    /// Goes by the name of the `rabbit` application's directory.
+    pub fn is_older_than(&self, release: [u32; 2]) -> bool {
+        fs::read_dir(self.scripts.join("../plugins")).into_iter().flatten().flatten().any(|plugin| {
+            let name = plugin.file_name().to_string_lossy().into_owned();
+            name.strip_prefix("rabbit-")
+                .is_some_and(|version| version.split('.').flat_map(str::parse::<u32>).lt(release))
+        })
+    }
+
     pub fn find(version: Option<&str>) -> Result<Self> {
         let inherited = env::var("PATH").context("PATH is not set")?;
         if let Some(scripts) = env::var_os("QUORATE_TEST_RABBITMQ_SBIN").filter(|_| version.is_none()) {

@@ -14,6 +14,7 @@ mod node;
 mod process;
 mod runs;
 mod sandbox;
+mod tls;
 pub mod tools;
 mod vhost;
 mod wait;

@@ -9,6 +9,7 @@ use crate::cli::Outcome;
 use crate::delay::{self, DISTANT};
 use crate::install::Installation;
 use crate::sandbox::{Program, Sandbox};
+use crate::tls::Tls;
 use crate::wait::{patience, within};
 use crate::{Launch, Management, PASSWORD, Process, Shape, USERNAME};
 
@@ -25,6 +26,8 @@ const ERLANG_FLAGS: &str = "-start_epmd false -kernel inet_dist_use_interface {1
 pub struct Ports {
     pub amqp: u16,
     pub management: u16,
+    /// Where the coordinator reaches the management API: a listener of its own under TLS.
+    pub coordinators_management: u16,
     pub mqtt: u16,
     pub stomp: u16,
 }
@@ -53,6 +56,9 @@ pub(crate) fn port_mapper(sandbox: &mut Sandbox, installation: &Installation, sh
         .env("RABBITMQ_CONF_ENV_FILE", sandbox.directory.join("absent").display())
         .env("RABBITMQ_CTL_DIST_PORT_MIN", 0)
         .env("RABBITMQ_CTL_DIST_PORT_MAX", 0);
+    if let Some(flags) = sandbox.tls.as_ref().map(Tls::erlang_flags) {
+        program = program.env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", &flags).env("RABBITMQ_CTL_ERL_ARGS", flags);
+    }
     if !shape.delay.is_zero() {
         // Erlang then looks for the other nodes at the far end of the slow link.
         let resolver = sandbox.directory.join("inetrc");
@@ -82,15 +88,17 @@ impl Node {
         index: usize,
     ) -> Result<Self> {
         let name = node_name(index);
+        let management = sandbox.free_port()?;
         let ports = Ports {
             amqp: sandbox.free_port()?,
-            management: sandbox.free_port()?,
+            management,
+            coordinators_management: if shape.tls { sandbox.free_port()? } else { management },
             mqtt: sandbox.free_port()?,
             stomp: sandbox.free_port()?,
         };
         let directory = sandbox.directory.join(format!("rabbit-{index}"));
         fs::create_dir(&directory)?;
-        fs::write(directory.join("rabbitmq.conf"), configuration(ports, shape))?;
+        fs::write(directory.join("rabbitmq.conf"), configuration(ports, shape, installation, sandbox.tls.as_ref()))?;
         fs::write(directory.join("enabled_plugins"), PLUGINS)?;
 
         let distribution_port = sandbox.free_port()?;
@@ -138,8 +146,19 @@ impl Node {
     }
 }
 
-fn configuration(ports: Ports, shape: &Shape) -> String {
-    let Ports { amqp, management, mqtt, stomp } = ports;
+fn configuration(ports: Ports, shape: &Shape, installation: &Installation, tls: Option<&Tls>) -> String {
+    let Ports { amqp, management, coordinators_management: https, mqtt, stomp } = ports;
+    let tls = tls.map_or_else(String::new, |tls| {
+        format!("management.ssl.ip = 127.0.0.1\nmanagement.ssl.port = {https}\n")
+            + &tls.broker_configuration("management.ssl")
+            + &tls.broker_configuration("ssl_options")
+    });
+    let relaxed = match installation.is_older_than([3, 12]) {
+        true => "",
+        false => "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration = true",
+    };
+    // Before 3.13 the first node uses up every retry before it founds the cluster.
+    let retries = if installation.is_older_than([3, 13]) { 2 } else { 120 };
     let members: String = (0..shape.nodes)
         .map(|index| format!("cluster_formation.classic_config.nodes.{index} = {}\n", node_name(index)))
         .collect();
@@ -154,10 +173,10 @@ default_user = {USERNAME}
 default_pass = {PASSWORD}
 default_user_tags.administrator = true
 default_user_tags.impersonator = true
-quorum_queue.property_equivalence.relaxed_checks_on_redeclaration = true
+{relaxed}
 cluster_formation.peer_discovery_backend = classic_config
-cluster_formation.discovery_retry_limit = 120
-{members}{}
+cluster_formation.discovery_retry_limit = {retries}
+{members}{tls}{}
 ",
         shape.configuration
     )

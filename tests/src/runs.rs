@@ -7,13 +7,20 @@ use quorate_proto::transport::{Connection, SecurityArgs};
 use quorate_proto::v1::coordinator_service_client::CoordinatorServiceClient;
 use quorate_proto::v1::{GetRunRequest, Run};
 
+use crate::tls::Tls;
 use crate::{Cluster, TOKEN, Vhost, eventually};
 
 impl Cluster {
     /// A gRPC client of the coordinator.
     pub fn api(&self) -> Result<CoordinatorServiceClient<Connection>> {
-        let security = SecurityArgs { token: Some(TOKEN.into()), ..SecurityArgs::default() }.load()?;
-        Ok(CoordinatorServiceClient::new(security.connect(&self.coordinator_url())?))
+        self.connect(self.coordinator_port).map(CoordinatorServiceClient::new)
+    }
+
+    /// A connection to the coordinator or an agent, with the CLI's credential.
+    pub fn connect(&self, port: u16) -> Result<Connection> {
+        let token = || SecurityArgs { token: Some(TOKEN.into()), ..SecurityArgs::default() };
+        let security = self.sandbox.tls.as_ref().map_or_else(token, Tls::operator).load()?;
+        security.connect(&self.sandbox.url(port))
     }
 
     /// The latest run, which must be of `host`.

@@ -8,6 +8,9 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 
+use crate::TOKEN;
+use crate::tls::Tls;
+
 /// Waits for its input to close, which the kernel sees to even after `kill -9`.
 const REAPER: &str = r#"read -r _; kill -s KILL -- "-$1"; [ -n "$3" ] || rm -rf "$2" || { sleep 1; rm -rf "$2"; }"#;
 
@@ -16,6 +19,7 @@ const PORTS: std::ops::Range<u16> = 16_000..32_000;
 
 pub(crate) struct Sandbox {
     pub directory: PathBuf,
+    pub tls: Option<Tls>,
     /// Does nothing but give the process group an id.
     leader: Child,
     reaper: Child,
@@ -36,12 +40,28 @@ impl Sandbox {
         let leader = spawn(&mut Command::new("cat"))?;
         let group = leader.id().to_string();
         let reaper = spawn(Command::new("sh").args(["-c", REAPER, "reaper", &group]).arg(&directory).arg(keep))?;
-        Ok(Self { directory, leader, reaper, ports: HashSet::new() })
+        Ok(Self { directory, tls: None, leader, reaper, ports: HashSet::new() })
     }
 
     /// How to start `program` inside the sandbox. It inherits no variable, so no proxy or credential of the user's.
     pub fn program(&self, path: impl Into<PathBuf>) -> Program {
         Program { path: path.into(), env: Vec::new(), directory: self.directory.clone(), group: self.leader.id() }
+    }
+
+    /// Gives one of Quorate's programs its credential.
+    pub fn admit(&self, program: Program, role: &str) -> Program {
+        match &self.tls {
+            Some(tls) => tls.certify(program, role),
+            None => program.env("QUORATE_TOKEN", TOKEN),
+        }
+    }
+
+    pub fn scheme(&self) -> &str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    pub fn url(&self, port: u16) -> String {
+        format!("{}://127.0.0.1:{port}", self.scheme())
     }
 
     pub fn free_port(&mut self) -> Result<u16> {

@@ -27,7 +27,7 @@ pub struct Progress {
 impl Progress {
     pub fn new() -> Self {
         let screen = MultiProgress::with_draw_target(ProgressDrawTarget::stderr());
-        let total = screen.add(bar("{spinner} {prefix}\n  {bar:30.green} {percent:>3}%  {wide_msg}"));
+        let total = screen.add(bar("{spinner} {prefix}\n  {bar:30.green} {percent:>3}%  {msg}"));
         Self { screen, total, bars: Vec::new(), moving: BTreeMap::new(), last_line: None }
     }
 
@@ -40,19 +40,20 @@ impl Progress {
             return;
         }
         let activity = printable(&format!("Run {} of {}: {}", run.id, run.vhost, report::activity(run)));
-        let figures = self.measure(run);
+        self.total.set_prefix(activity.clone());
+        let (figures, pace) = self.measure(run);
         if !self.screen.is_hidden() {
-            self.total.set_prefix(activity);
-            self.total.set_message(figures);
+            self.total.set_message(format!("{}\n  {figures}", pace.unwrap_or_default()));
             self.total.enable_steady_tick(TICK);
             self.draw_queues(changed);
         } else if self.last_line.as_ref().is_none_or(|(last, at)| *last != activity || at.elapsed() >= LINE_INTERVAL) {
-            note(&format!("{activity}; {figures}"));
+            note(&[Some(activity.clone()), Some(figures), pace].into_iter().flatten().collect::<Vec<_>>().join("; "));
             self.last_line = Some((activity, Instant::now()));
         }
     }
 
-    fn measure(&self, run: &Run) -> String {
+    /// The counts, and the rate with the time left once they are known.
+    fn measure(&self, run: &Run) -> (String, Option<String>) {
         let counts = run.counts.unwrap_or_default();
         let settled = counts.completed_queues + counts.skipped_queues + counts.failed_queues;
         let (done, all, unit) = match counts.messages {
@@ -70,15 +71,11 @@ impl Progress {
         if counts.messages > 0 {
             figures += &format!(", {}/{} messages", count(done), count(all));
         }
-        if let rate @ 1.. = self.total.per_sec() as u64
-            && !starting
-        {
-            figures += &format!(", {} {unit}/s, ETA {:#}", count(rate), HumanDuration(self.total.eta()));
-        }
         if let Some(outage) = run.outage.filter(|_| run.fenced) {
             figures += &format!(", outage {:.1} s", report::seconds(outage));
         }
-        figures
+        let rate = Some(self.total.per_sec() as u64).filter(|&rate| rate > 0 && !starting);
+        (figures, rate.map(|rate| format!("{} {unit}/s, ETA {:#}", count(rate), HumanDuration(self.total.eta()))))
     }
 
     fn draw_queues(&mut self, changed: &[QueueProgress]) {

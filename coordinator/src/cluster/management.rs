@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use quorate_proto::settings::{Credentials, read_text};
+use quorate_proto::transport::is_loopback_host;
 use reqwest::{Certificate, Client, StatusCode, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 use tonic::{Code, Status};
@@ -39,6 +40,9 @@ impl Management {
             url.username().is_empty() && url.password().is_none(),
             "--management-url holds a login: give it in QUORATE_USERNAME and QUORATE_PASSWORD"
         );
+        if url.scheme() == "http" && !url.host_str().is_some_and(is_loopback_host) {
+            tracing::warn!("logins travel to {url} in clear: give --management-url an https address");
+        }
         let mut client = Client::builder().timeout(TIMEOUT).connect_timeout(CONNECT_TIMEOUT).no_proxy();
         client = client.tls_built_in_root_certs(url.scheme() == "https" && ca_file.is_none());
         if let Some(file) = ca_file {

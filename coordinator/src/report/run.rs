@@ -41,7 +41,7 @@ fn summary(run: &Run, queues: &[QueueProgress], max_rows: usize) -> String {
     field("Bytes", &size(counts.bytes));
     let outage = run.outage.map_or_else(|| "none".to_owned(), duration);
     field("Outage", &if run.fenced { format!("{outage} so far: clients are still kept out") } else { outage });
-    field("Verified", &run.verified.join("\n"));
+    field("Verified", &run.verified.join(", "));
     for snapshot in &run.snapshots {
         let fate = if snapshot.deleted { "deleted" } else { "kept" };
         field("Snapshot", &format!("{} of {}, {fate}", snapshot.id, snapshot.node));

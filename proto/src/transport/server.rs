@@ -37,6 +37,7 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     security: Security,
+    max_connections: usize,
 }
 
 impl Security {
@@ -50,7 +51,7 @@ impl Security {
             "{address} is beyond loopback, which needs TLS: give --tls-cert-file and --tls-key-file"
         );
         let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Listener { address: socket.local_addr()?, socket, security: self.clone() })
+        Ok(Listener { address: socket.local_addr()?, socket, security: self.clone(), max_connections: MAX_CONNECTIONS })
     }
 }
 
@@ -71,8 +72,8 @@ impl Listener {
                 accepted = self.socket.accept() => accepted,
             };
             match accepted {
-                Ok((_, address)) if connections.len() >= MAX_CONNECTIONS => {
-                    tracing::warn!(%address, "refused a connection: {MAX_CONNECTIONS} are open");
+                Ok((_, address)) if connections.len() >= self.max_connections => {
+                    tracing::warn!(%address, "refused a connection: {} are open", connections.len());
                 }
                 Ok((stream, address)) => {
                     let connection = greet(stream, address, self.security.tls.acceptor.clone(), router.clone());
@@ -147,4 +148,25 @@ pub fn standard_routes() -> (Routes, HealthReporter) {
         .add_service(reflection().build_v1().expect("the build encoded these schemas"))
         .add_service(reflection().build_v1alpha().expect("the build encoded these schemas"));
     (routes, reporter)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+    use crate::transport::SecurityArgs;
+
+    #[tokio::test]
+    async fn a_connection_too_many_is_closed_and_so_is_a_silent_one_in_time() -> anyhow::Result<()> {
+        let security = SecurityArgs { token: Some("token".into()), ..SecurityArgs::default() }.load()?;
+        let listener = Listener { max_connections: 1, ..security.bind("127.0.0.1:0".parse()?).await? };
+        let address = listener.local_addr();
+        tokio::spawn(listener.serve(standard_routes().0.into_axum_router(), std::future::pending::<()>()));
+        let (mut silent, mut excess) = (TcpStream::connect(address).await?, TcpStream::connect(address).await?);
+        assert_eq!(timeout(GREETING_TIMEOUT / 2, excess.read(&mut [0])).await??, 0);
+        assert!(silent.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock));
+        assert_eq!(timeout(GREETING_TIMEOUT * 3, silent.read(&mut [0])).await??, 0);
+        Ok(())
+    }
 }

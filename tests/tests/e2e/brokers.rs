@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
+use quorate_proto::v1::{agent_service_client::AgentServiceClient, spool_service_client::SpoolServiceClient, *};
 use quorate_tests::{Cluster, Launch, Shape, eventually};
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -32,9 +33,32 @@ async fn migrates_and_rolls_back(cluster: &mut Cluster) -> Result<()> {
     Ok(())
 }
 
+async fn an_operator_may_read_an_agent_but_not_command_it(cluster: &Cluster) -> Result<()> {
+    let connection = cluster.connect(cluster.agent_ports[0])?;
+    let (mut agent, mut spools) = (AgentServiceClient::new(connection.clone()), SpoolServiceClient::new(connection));
+    agent.report(ReportRequest {}).await?;
+    for refusal in [
+        agent.lease(LeaseRequest::default()).await.err(),
+        agent.change_fence(ChangeFenceRequest::default()).await.err(),
+        agent.take_step(TakeStepRequest::default()).await.err(),
+        agent.write_journal(WriteJournalRequest::default()).await.err(),
+        agent.manage_snapshots(ManageSnapshotsRequest::default()).await.err(),
+        agent.sweep(SweepRequest::default()).await.err(),
+        spools.write_spool(futures::stream::empty()).await.err(),
+        spools.read_spool(ReadSpoolRequest::default()).await.err(),
+        spools.drop_spool(DropSpoolRequest::default()).await.err(),
+    ] {
+        assert!(refusal.as_ref().is_some_and(|it| it.message().contains("has the role operator")), "{refusal:?}");
+    }
+    Ok(())
+}
+
 #[test]
-fn five_nodes() {
-    disposable(Shape { nodes: 5, ..Shape::default() }, migrates_and_rolls_back);
+fn five_nodes_with_tls_throughout() {
+    disposable(Shape { nodes: 5, tls: true, ..Shape::default() }, async |cluster| {
+        an_operator_may_read_an_agent_but_not_command_it(cluster).await?;
+        migrates_and_rolls_back(cluster).await
+    });
 }
 
 #[test]
@@ -61,16 +85,14 @@ fn the_check_says_why_other_releases_cannot_be_migrated() -> Result<()> {
 
 #[test]
 fn a_broker_with_only_tls_listeners_a_path_prefix_and_an_odd_password() {
-    disposable(Shape { nodes: 1, ..Shape::default() }, async |cluster| {
+    disposable(Shape { nodes: 1, tls: true, ..Shape::default() }, async |cluster| {
         let host = cluster.vhost().await?;
         let orders = host.load("orders", 300, 256).await?;
         let (username, password) = ("mi/gr@tor", "p@ss/w:rd?#&%2F ü\"");
         cluster.management().put(&["users", username], json!({"password": password, "tags": "administrator"})).await?;
         host.admit(username).await?;
 
-        let keys = cluster.directory().display().to_string();
-        cluster.quorate(&["certificates", "--out-dir", &keys, "--for-agent", "localhost"]).await?.exited(0)?;
-        let (amqps, https) = (cluster.free_port()?, cluster.free_port()?);
+        let (amqps, https) = (cluster.free_port()?, cluster.nodes[0].ports.coordinators_management);
         let node = &mut cluster.nodes[0].process;
         let file = node.directory.join("rabbitmq.conf");
         let plain = fs::read_to_string(&file)?;
@@ -78,26 +100,21 @@ fn a_broker_with_only_tls_listeners_a_path_prefix_and_an_odd_password() {
             plain.lines().filter(|line| !line.contains(".tcp.")).flat_map(|line| [line, "\n"]).collect();
         secure += &format!(
             "listeners.tcp = none\nmqtt.listeners.tcp = none\nstomp.listeners.tcp = none\n\
-             listeners.ssl.1 = 127.0.0.1:{amqps}\nmanagement.ssl.ip = 127.0.0.1\nmanagement.ssl.port = {https}\n\
-             management.path_prefix = /mq/admin\n"
+             listeners.ssl.1 = 127.0.0.1:{amqps}\nmanagement.path_prefix = /mq/admin\n"
         );
-        for section in ["ssl_options", "management.ssl"] {
-            secure += &format!(
-                "{section}.cacertfile = {keys}/ca.pem\n{section}.certfile = {keys}/agent-localhost.pem\n\
-                 {section}.keyfile = {keys}/agent-localhost-key.pem\n"
-            );
-        }
         node.terminate().await?;
         fs::write(&file, secure)?;
         node.restart(&Launch::new())?;
         cluster.nodes[0].ready().await?;
 
         let login = Launch::new().env("QUORATE_USERNAME", username).env("QUORATE_PASSWORD", password);
-        let untrusting = login.clone().flag("--management-url", format!("https://localhost:{https}/mq/admin/"));
-        cluster.coordinator.restart(&untrusting.clone().env("SSL_CERT_DIR", "/nonexistent"))?;
+        let coordinator = login.clone().flag("--management-url", format!("https://localhost:{https}/mq/admin/"));
+        let strangers = cluster.directory().join("strangers").display().to_string();
+        cluster.quorate(&["certificates", "--out-dir", &strangers, "--for-viewer", "x"]).await?.exited(0)?;
+        cluster.coordinator.restart(&coordinator.clone().flag("--management-ca-cert-file", strangers + "/ca.pem"))?;
         cluster.coordinator.logged("listening").await?;
         cluster.check(&host, &[]).await?.exited(1)?.says("certificate")?;
-        cluster.relaunch(&untrusting.flag("--management-ca-cert-file", format!("{keys}/ca.pem")), &login).await?;
+        cluster.relaunch(&coordinator, &login).await?;
         cluster.migrate(&host, &["--fence", "broker"]).await?.exited(0)?;
 
         cluster.nodes[0].process.terminate().await?;
