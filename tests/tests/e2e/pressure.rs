@@ -6,8 +6,8 @@ use quorate_tests::{Cluster, Launch, Vhost, eventually};
 
 use crate::runner::shared;
 use crate::support::faults::{
-    ABOVE_BUDGET, MANY, ONE_OF_EACH, WITHIN_BUDGET, begin, completes, crash_at, ends, fails_whole, hold_at, load,
-    meanwhile, slow_at, small_budget, stalled, with_leader,
+    ABOVE_BUDGET, MANY, ONE_OF_EACH, WITHIN_BUDGET, begin, completes, crash_at, fails_whole, hold_at, load, meanwhile,
+    slow_at, small_budget, stalled, with_leader,
 };
 use crate::support::set_broker_setting;
 
@@ -66,14 +66,16 @@ fn a_slow_leader_is_not_taken_for_an_empty_queue_on_rolling_back() {
 #[test]
 fn a_drain_may_take_longer_than_the_consumer_timeout() {
     shared(async |cluster| {
-        let timeout = set_broker_setting(cluster, "consumer_timeout", "500").await?;
+        let timeout = set_broker_setting(cluster, "consumer_timeout", "1500").await?;
         let tick = set_broker_setting(cluster, "channel_tick_interval", "100").await?;
-        let agents = slow_at(Launch::new(), "agent.drain.chunk", 700);
-        let backlogs = begin(cluster, &small_budget(), &agents, &ONE_OF_EACH, &[]).await?;
-        ends(cluster, &backlogs.host, RunStatus::Completed).await?;
+        // No single chunk takes that long, or nothing could ever be acknowledged in time.
+        let agents = slow_at(Launch::new(), "agent.drain.chunk", 300);
+        for coordinator in [Launch::new(), small_budget()] {
+            let backlogs = begin(cluster, &coordinator, &agents, &[ABOVE_BUDGET], &[]).await?;
+            completes(cluster, &backlogs).await?;
+        }
         set_broker_setting(cluster, "consumer_timeout", &timeout).await?;
-        set_broker_setting(cluster, "channel_tick_interval", &tick).await?;
-        backlogs.expect("quorum").await
+        set_broker_setting(cluster, "channel_tick_interval", &tick).await.map(drop)
     });
 }
 

@@ -37,7 +37,7 @@ async fn use_the_queues(backlogs: &mut Backlogs) -> Result<()> {
 #[test]
 fn an_interrupt_finishes_the_queues_in_flight_and_a_resume_does_the_rest() {
     shared(async |cluster| {
-        let agents = Launch::new().failpoint("agent.swap.deleted", "60*sleep(500)");
+        let agents = slow_at(Launch::new(), "agent.swap.deleted", 3000);
         let mut backlogs = begin(cluster, &Launch::new(), &agents, &MANY, &[]).await?;
         agent_at(cluster, "agent.swap.deleted", 1).await?;
         cluster.quorate(&["interrupt"]).await?;

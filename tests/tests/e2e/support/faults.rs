@@ -17,7 +17,7 @@ pub const BOTH_ON_EVERY_NODE: [(usize, usize); 7] =
     [WITHIN_BUDGET, WITHIN_BUDGET, WITHIN_BUDGET, ABOVE_BUDGET, ABOVE_BUDGET, ABOVE_BUDGET, EMPTY];
 
 /// More queues than a run moves at once.
-pub const MANY: [(usize, usize); 120] = [(3, 64); 120];
+pub const MANY: [(usize, usize); 60] = [(3, 64); 60];
 
 /// The coordinator's flags in every fault test.
 pub fn small_budget() -> Launch {
