@@ -82,12 +82,13 @@ pub async fn load(cluster: &mut Cluster, sizes: &[(usize, usize)]) -> Result<Bac
 
 /// Starts a run and returns.
 pub async fn start(cluster: &mut Cluster, host: &Vhost, options: &[&str]) -> Result<()> {
-    let outcome = cluster.migrate(host, &[options, &["--detach"]].concat()).await?;
-    // A coordinator that crashes at its first failpoint may not get to answer.
-    if cluster.coordinator.times_at("") == 0 {
-        outcome.exited(0)?;
+    let options = [options, &["--detach"]].concat();
+    tokio::select! {
+        biased;
+        // A coordinator that crashes at its first failpoint may not get to answer.
+        reached = cluster.coordinator.reached("", 1) => reached,
+        outcome = cluster.migrate(host, &options) => outcome?.exited(0).map(drop),
     }
-    Ok(())
 }
 
 /// Waits until some agent has reached a failpoint `times` times, and gives its index.
