@@ -1,5 +1,7 @@
 //! One channel, on a socket of its own to the probe.
 
+use std::time::Duration;
+
 use bytes::{Buf, BytesMut};
 use quorate_proto::failpoints;
 use serde::{Deserialize, Serialize};
@@ -89,6 +91,21 @@ impl Channel {
     pub async fn get(&mut self, queue: &str, body_limit: usize) -> Result<Option<Delivery>> {
         self.send(&method::get(queue)).await?;
         let Method::Got { tag } = self.input.method().await? else { return Ok(None) };
+        self.content(tag, body_limit).await.map(Some)
+    }
+
+    /// As `get` on a new channel, less the body, and also where a quorum queue has a single active consumer.
+    pub async fn consume_one(&mut self, queue: &str, classic: bool, patience: Duration) -> Result<Option<Delivery>> {
+        self.call(&method::prefetch(1)).await?;
+        self.call(&method::consume(queue, classic)).await?;
+        let Ok(method) = tokio::time::timeout(patience, self.input.method()).await else { return Ok(None) };
+        let Method::Deliver { .. } = method? else { return Ok(None) };
+        let delivery = self.content(1, 0).await?;
+        self.call(&method::cancel()).await?;
+        Ok(Some(delivery))
+    }
+
+    async fn content(&mut self, tag: u64, body_limit: usize) -> Result<Delivery> {
         let mut delivery = Delivery { tag, header: Vec::new(), body: Vec::new() };
         let mut boundaries = Boundaries::default();
         loop {
@@ -100,7 +117,7 @@ impl Channel {
                 Kind::Method => return Err(Malformed("a method inside a message").into()),
             }
             if boundaries.ends_message(&frame)? {
-                return Ok(Some(delivery));
+                return Ok(delivery);
             }
         }
     }

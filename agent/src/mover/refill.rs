@@ -5,6 +5,7 @@
 //! the plug out and publishes any rest, with the broker's ledger as its position.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use quorate_proto::failpoints;
 use quorate_proto::v1::{Binding, StepOutcome};
@@ -16,6 +17,7 @@ use crate::node::{Observation, TakeOver};
 use crate::stage::StageReader;
 
 const PLUG: &str = "x-quorate-plug";
+const HEAD_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Attempt<'_> {
     /// How many messages the refill publishes, and whether a plug goes before them.
@@ -96,24 +98,23 @@ impl Attempt<'_> {
 
     async fn unplug(&self) -> Result<()> {
         let seen = self.probe().take_over(TakeOver { barrier: true, ..self.request(true) }).await?;
-        if seen.queue.is_none() || !self.probe().may_be_plugged(&self.task.vhost, &self.plan.queue, PLUG).await? {
+        let may_be_plugged = || self.probe().may_be_plugged(&self.task.vhost, &self.plan.queue, PLUG);
+        if seen.depth()?.is_none_or(|depth| depth.messages() == 0) || !may_be_plugged().await? {
             return Ok(());
         }
         let mut channel = self.channel().await?;
-        if let Some(head) = channel.get(&self.plan.queue, 0).await?
-            && Properties::parse(&head.header)?.has_header(PLUG)?
-        {
+        let head = channel.consume_one(&self.plan.queue, seen.is_classic(), HEAD_PATIENCE).await?;
+        let head = head.ok_or_else(|| Fault::Unavailable("the queue's head was not delivered".into()))?;
+        if Properties::parse(&head.header)?.has_header(PLUG)? {
             channel.send(&method::acknowledge_up_to(head.tag)).await?;
         }
         channel.close().await?;
         failpoints::crash_at("agent.release.unplugged");
         // A queue that lost its leader just then has the plug back.
-        match seen.queue.is_some_and(|queue| queue.r#type == "quorum") {
-            true if self.probe().may_be_plugged(&self.task.vhost, &self.plan.queue, PLUG).await? => {
-                Err(Fault::Unavailable("the plug is still in the queue".into()))
-            }
-            _ => Ok(()),
+        if !seen.is_classic() && may_be_plugged().await? {
+            return Err(Fault::Unavailable("the plug is still in the queue".into()));
         }
+        Ok(())
     }
 
     async fn publisher(&self, opening: Opening<'_>) -> Result<Publisher> {

@@ -96,7 +96,7 @@ pub fn activity(run: &Run) -> String {
     };
     match run.waiting_for.as_str() {
         "" => doing.to_owned(),
-        cause => format!("{doing}, waiting for {cause}"),
+        cause => format!("{doing}, waiting: {cause}"),
     }
 }
 

@@ -94,34 +94,27 @@ impl Driver<'_> {
         Some(self.propose(&members.collect::<Vec<_>>(), direction, Some(queues), true).await?.planned.work)
     }
 
-    /// `queues` replaces the options' own choice. With `patient`, a node that is down is waited for.
+    /// `queues` replaces the options' own choice.
     async fn propose(
         &self,
         members: &[Member],
         direction: Direction,
         queues: Option<Vec<String>>,
-        patient: bool,
+        fenced: bool,
     ) -> Option<Proposal> {
-        let cluster = &self.coordinator.cluster;
-        let (vhost, mut options, lost) =
-            self.log.read(|state| (state.started.vhost.clone(), state.options(), state.lost_nodes.clone()));
-        let take_inventory = || async {
-            let mut nodes = cluster.nodes(members).await;
-            nodes.retain(|node| !patient || !(lost.contains(&node.name) || node.name.is_empty()));
-            match nodes.iter().find(|node| patient && !node.ready) {
-                Some(node) => Err(Status::unavailable(format!("{}: {}", node.name, node.problem))),
-                None => match cluster.inventory(&vhost, &nodes, &options).await {
-                    Err(gone) if gone.code() == tonic::Code::NotFound => Ok(Err(gone)),
-                    other => other.map(Ok),
-                },
-            }
-        };
-        let inventory = match self.retry("plan", take_inventory).await {
+        let mut options = self.log.read(RunState::options);
+        let awaited = queues.as_deref().filter(|_| fenced);
+        let mut inventory = match self.retry("plan", || self.inventory(members, &options, awaited)).await {
             Ok(inventory) => inventory,
-            Err(gone) => return self.halt(Halted { reason: gone.message().into(), blockers: Vec::new() }).await,
+            Err(gone) => return self.halt(Halted { reason: gone, blockers: Vec::new() }).await,
         };
+        let thresholds = &mut self.coordinator.settings.thresholds.clone();
+        if fenced {
+            // The run has been admitted. A node that restarts now upsets both of these, and neither endangers a move.
+            thresholds.max_leader_skew = f64::INFINITY;
+            inventory.vhost.iter_mut().flat_map(|vhost| &mut vhost.queues).for_each(|q| q.unsynchronised.clear());
+        }
 
-        let thresholds = &self.coordinator.settings.thresholds;
         let present: HashSet<_> = inventory.vhost.iter().flat_map(|vhost| &vhost.queues).map(|q| &q.name).collect();
         let readable = inventory.login.is_some();
         let queues = queues.map(|queues| queues.into_iter().filter(|q| !readable || present.contains(q)).collect());
@@ -148,6 +141,34 @@ impl Driver<'_> {
         let blockers: Vec<_> = blockers(&planned.plan).cloned().collect();
         let codes: Vec<_> = blockers.iter().map(|finding| finding.code.as_str()).collect();
         self.halt(Halted { reason: format!("blocked by {}", codes.join(", ")), blockers }).await
+    }
+
+    /// With `awaited`, it is worth another try until every node is ready and each of those queues answers. The inner
+    /// error says that the host is gone.
+    async fn inventory(
+        &self,
+        members: &[Member],
+        options: &Options,
+        awaited: Option<&[String]>,
+    ) -> Result<Result<Inventory, String>, Status> {
+        let (vhost, lost) = self.log.read(|state| (state.started.vhost.clone(), state.lost_nodes.clone()));
+        let mut nodes = self.coordinator.cluster.nodes(members).await;
+        if awaited.is_some() {
+            nodes.retain(|node| !(lost.contains(&node.name) || node.name.is_empty()));
+            if let Some(node) = nodes.iter().find(|node| !node.ready) {
+                return Err(Status::unavailable(format!("{}: {}", node.name, node.problem)));
+            }
+        }
+        let inventory = match self.coordinator.cluster.inventory(&vhost, &nodes, options).await {
+            Err(gone) if gone.code() == tonic::Code::NotFound => return Ok(Err(gone.message().into())),
+            other => other?,
+        };
+        let awaited: HashSet<_> = awaited.unwrap_or_default().iter().collect();
+        let mut queues = inventory.vhost.iter().flat_map(|vhost| &vhost.queues);
+        match queues.find(|queue| queue.depth.is_none() && awaited.contains(&queue.name)) {
+            Some(silent) => Err(Status::unavailable(format!("queue {:?} does not answer", silent.name))),
+            None => Ok(Ok(inventory)),
+        }
     }
 
     async fn halt(&self, halted: Halted) -> Option<Proposal> {

@@ -109,6 +109,8 @@ impl MoveState {
                 self.possibly_repeated = outcome.possibly_repeated;
                 self.go_to(Step::Clean);
             }
+            // A drain that staged nothing may still have made a stage.
+            Step::Swap if self.plan.messages > 0 => self.go_to(Step::Clean),
             Step::Swap | Step::Clean | Step::Unspecified => self.next = None,
         }
     }

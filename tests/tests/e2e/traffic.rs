@@ -4,14 +4,17 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt};
 use lapin::types::AMQPValue;
 use quorate_proto::v1::RunStatus;
-use quorate_tests::{Cluster, Launch, Message, Vhost, eventually, table};
+use quorate_tests::{Cluster, Launch, Message, Vhost, ensure_same, eventually, table};
 use serde_json::json;
 
 use crate::runner::shared;
 use crate::support::STAGES;
-use crate::support::faults::{crash_at, ends, slow_at, small_budget, start};
+use crate::support::faults::{
+    WITHIN_BUDGET, begin, crash_at, ends, fails_whole, hold_at, meanwhile, slow_at, small_budget, start,
+};
 use crate::support::traffic::{Traffic, dead_letters_to, expiring, numbered};
 
 /// Leaves each queue's name missing for long enough that anything sent to it would be lost.
@@ -90,6 +93,56 @@ fn expiry_with_no_dead_letter_exchange_needs_no_tolerance() {
         host.publish("", &[&head[..], &overdue, &tail].concat()).await?;
         cluster.migrate(&host, &[]).await?.exited(0)?;
         host.expect("offers", "quorum", &[head, tail].concat()).await
+    });
+}
+
+#[test]
+fn messages_with_a_ttl_are_kept_in_a_full_queue_and_behind_a_single_active_consumer() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        let queues = [
+            ("full", "x-max-length", AMQPValue::LongInt(50)),
+            ("single", "x-single-active-consumer", AMQPValue::Boolean(true)),
+        ];
+        let backlog = |queue| expiring(numbered(queue, "lasting", 50), |_| 3_600_000);
+        for (queue, name, value) in queues.clone() {
+            host.declare(queue, table([(name, value)])).await?;
+            host.publish("", &backlog(queue)).await?;
+        }
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        host.expect("full", "quorum", &backlog("full")).await?;
+
+        // Such a quorum queue refuses a get.
+        let client = host.connect().await?;
+        assert_eq!(client.depth("single").await?, 50);
+        let deliveries = client.channel.basic_consume("single", "", Default::default(), table([])).await?;
+        let found: Vec<_> = deliveries.take(50).map_ok(Message::from).try_collect().await?;
+        ensure_same(&backlog("single"), &found)
+    });
+}
+
+#[test]
+fn a_fence_that_someone_else_lifts_loses_nothing() {
+    shared(async |cluster| {
+        let agents = hold_at("agent.drain.end");
+        let mut backlogs = begin(cluster, &small_budget(), &agents, &[WITHIN_BUDGET], &[]).await?;
+        let newer = numbered("queue-0", "newer", 5);
+        let intrude = async {
+            let host = &backlogs.host;
+            host.management.delete(&["vhost-limits", &host.name, "max-connections"]).await?;
+            let client = host.connect().await?;
+            // The depth is then as it was, so it proves nothing.
+            for _ in &newer {
+                client.next("queue-0").await?.ack(Default::default()).await?;
+            }
+            client.publish("", &newer).await?;
+            client.close().await
+        };
+        meanwhile(&cluster.agents[0], "agent.drain.end", intrude).await?;
+
+        backlogs.queues[0].messages.drain(..newer.len());
+        backlogs.queues[0].messages.extend(newer);
+        fails_whole(cluster, &backlogs).await.map(drop)
     });
 }
 
