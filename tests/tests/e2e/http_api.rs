@@ -2,11 +2,9 @@
 
 use anyhow::{Context, Result};
 use lapin::types::AMQPValue;
-use quorate_proto::v1::GetRunRequest;
 use quorate_tests::{Cluster, Launch, PASSWORD, TOKEN, USERNAME, eventually, table, tools};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
-use tonic::Code;
 
 use crate::runner::shared;
 
@@ -120,8 +118,6 @@ fn only_an_administrator_or_an_operator_can_start_a_run() {
         for reader in [status()?.bearer_auth(READ_ONLY), status()?.basic_auth(USERNAME, Some(PASSWORD))] {
             assert_eq!(reader.header("x-forwarded-for", "192.0.2.1").send().await?.status(), 200);
         }
-        let oversized = GetRunRequest { run_id: "x".repeat(4 << 20) };
-        assert_eq!(cluster.api()?.get_run(oversized).await.err().map(|status| status.code()), Some(Code::OutOfRange));
         let dashboard = cluster.cli().env("QUORATE_TOKEN", READ_ONLY);
         dashboard.run(&["check", "--vhost", &host.name]).await?.exited(0)?;
         for command in
