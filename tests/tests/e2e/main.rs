@@ -1,6 +1,7 @@
 //! Quorate against real RabbitMQ nodes. One module a topic; `runner` gives each test its cluster.
 
 mod brokers;
+mod check;
 mod clients;
 mod crashes;
 mod durability;
