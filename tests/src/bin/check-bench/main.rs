@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-use futures::{StreamExt, TryStreamExt, stream};
-use quorate_tests::{Binaries, Cluster, Shape, table};
+use quorate_tests::{Backlogs, Binaries, Cluster, Shape};
 
 const LIVE_QUEUES: usize = 2000;
 const ROUNDS: usize = 3;
@@ -49,9 +48,7 @@ async fn main() -> Result<()> {
 }
 
 async fn live(cluster: &mut Cluster) -> Result<()> {
-    let host = cluster.vhost().await?;
-    let declare = async |number| host.declare(&format!("queue-{number}"), table([])).await;
-    stream::iter(0..LIVE_QUEUES).map(declare).buffer_unordered(12).try_collect::<()>().await?;
+    let host = Backlogs::load(cluster.vhost().await?, &[(0, 0); LIVE_QUEUES]).await?.host;
     host.synchronised().await?;
     let took = median(async || {
         let outcome = cluster.check(&host, &["--json"]).await?;
