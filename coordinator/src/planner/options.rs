@@ -13,7 +13,7 @@ pub struct Thresholds {
     pub min_queues_for_balance: usize,
     /// The most memory that a node may use, in percent of its watermark.
     pub max_memory_percent: f64,
-    /// Bytes of broker memory that unacknowledged messages may hold on each node.
+    /// The largest backlog that is browsed. A larger one is consumed, with a quarter of this unacknowledged.
     pub memory_budget: u64,
     /// Bytes that a node's data disk must have to spare beyond what the messages need.
     pub disk_headroom: u64,
