@@ -109,7 +109,9 @@ client(Pid, Connections) when is_map_key(Pid, Connections) ->
     #{name := Name, user := User} = maps:get(Pid, Connections),
     #{connection => quorate_json:text(Name), user => quorate_json:text(User)};
 client(Channel, Connections) ->
-    [{_, Connection}, {_, Prefetch}] = rabbit_channel:info(Channel, [connection, global_prefetch_count]),
+    %% The call carries a deadline in monotonic time, which means nothing on another node.
+    [{_, Connection}, {_, Prefetch}] =
+        erpc:call(node(Channel), rabbit_channel, info, [Channel, [connection, global_prefetch_count]]),
     true = is_map_key(Connection, Connections),
     (client(Connection, Connections))#{global_qos => Prefetch > 0}.
 

@@ -104,6 +104,11 @@ impl Rescue {
             staged.is_empty() || force,
             "{staged:?} may still be staged: refill them, or give --force if other agents have"
         );
+        // The spools go with the run, so a mistaken --force must not get past this.
+        for queue in staged.iter().filter(|queue| pass.get(queue).is_some_and(|state| state.plan.messages > 0)) {
+            let depth = mover.probe.observe(&self.state.started.vhost, queue).await?.depth()?;
+            ensure!(depth.is_some_and(|depth| depth.messages() > 0), "{queue:?} is missing or empty: refill it first");
+        }
         let mut events = vec![Event::Marker(Marker::Reopening.into())];
         for queue in pass.moves.iter().filter(|queue| queue.next.is_some()).map(|queue| &queue.plan.queue) {
             let ended = Kind::Done(StepOutcome { step: Step::Clean.into(), ..StepOutcome::default() });
@@ -119,6 +124,7 @@ impl Rescue {
         mover.probe.change_fence(&lift).await?;
         let stopped = Stopped { status: RunStatus::Failed.into(), error: "it was ended by hand, on an agent".into() };
         self.append([Event::Marker(Marker::Reopened.into()), Event::Stopped(stopped)]).await?;
+        mover.forget_run(self.state.id()).await?;
         Ok(format!("virtual host {:?} is open", self.state.started.vhost))
     }
 

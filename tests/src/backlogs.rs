@@ -35,7 +35,14 @@ impl Backlog {
         client.bind(name, EXCHANGE, &self.queue, table([])).await
     }
 
-    /// Publishes half by the default exchange and half by the binding, since a refill treats them differently.
+    /// Gives the last quarter of the messages the key of a further binding.
+    pub fn key_last_quarter(&mut self) {
+        self.extra_bindings = self.extra_bindings.max(1);
+        let start = self.messages.len() * 3 / 4;
+        self.messages[start..].iter_mut().for_each(|message| message.routing_key = format!("{}.0", self.queue));
+    }
+
+    /// Publishes half by the default exchange and half by the bindings.
     pub async fn publish(&self, client: &Client) -> Result<()> {
         let (direct, routed) = self.messages.split_at(self.messages.len() / 2);
         client.publish("", direct).await?;
@@ -54,6 +61,10 @@ impl Backlogs {
     /// Loads one queue for each message count and body size.
     pub async fn load(host: Vhost, sizes: &[(usize, usize)]) -> Result<Self> {
         let mut backlogs = Self::prepare(host, sizes).await?;
+        // A message whose key is not its queue's name is refilled another way.
+        for backlog in backlogs.queues.iter_mut().filter(|backlog| !backlog.messages.is_empty()) {
+            backlog.key_last_quarter();
+        }
         backlogs.fill(&table([])).await?;
         backlogs.note_topology().await?;
         Ok(backlogs)

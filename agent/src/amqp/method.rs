@@ -127,7 +127,6 @@ pub fn select_confirms() -> Vec<u8> {
 pub enum Method<'a> {
     Deliver {
         redelivered: bool,
-        exchange: &'a [u8],
         routing_key: &'a [u8],
     },
     Got {
@@ -157,7 +156,8 @@ impl<'a> Method<'a> {
                 fields.short_string()?;
                 fields.take(8)?;
                 let redelivered = fields.number(1)? & 1 == 1;
-                Self::Deliver { redelivered, exchange: fields.short_string()?, routing_key: fields.short_string()? }
+                fields.short_string()?;
+                Self::Deliver { redelivered, routing_key: fields.short_string()? }
             }
             (60, 71) => Self::Got { tag: fields.number(8)? },
             (60, 80) => Self::Confirm { tag: fields.number(8)?, multiple: fields.number(1)? & 1 == 1 },

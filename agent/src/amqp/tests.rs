@@ -87,8 +87,8 @@ proptest! {
         if let Ok(Some(frame)) = Frame::first(&bytes) {
             prop_assert!(bytes.starts_with(frame.raw));
         }
-        if let Ok(Method::Deliver { exchange, routing_key, .. }) = Method::parse(&bytes) {
-            prop_assert!(exchange.len() + routing_key.len() < bytes.len());
+        if let Ok(Method::Deliver { routing_key, .. }) = Method::parse(&bytes) {
+            prop_assert!(routing_key.len() < bytes.len());
         }
         if let Ok(properties) = Properties::parse(&bytes) {
             prop_assert_ne!(properties.has_header(&"n".repeat(64)), Ok(true));

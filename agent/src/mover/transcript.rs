@@ -25,7 +25,6 @@ pub struct Transcript<'a> {
     boundaries: Boundaries,
     /// The delivery whose header comes next.
     routing_key: Vec<u8>,
-    sent_to_queue: bool,
     counted: bool,
     /// Not yet staged.
     pub frames: Vec<u8>,
@@ -50,7 +49,6 @@ impl<'a> Transcript<'a> {
             from_quorum,
             boundaries: Boundaries::default(),
             routing_key: Vec::new(),
-            sent_to_queue: false,
             counted: false,
             frames: Vec::new(),
             messages: 0,
@@ -75,9 +73,8 @@ impl<'a> Transcript<'a> {
 
     fn begin(&mut self, method: Method) -> Result<bool> {
         match method {
-            Method::Deliver { redelivered, exchange, routing_key } => {
+            Method::Deliver { redelivered, routing_key } => {
                 self.counted = redelivered && self.from_quorum;
-                self.sent_to_queue = exchange.is_empty() && routing_key == self.queue.as_bytes();
                 routing_key.clone_into(&mut self.routing_key);
                 Ok(true)
             }
@@ -90,8 +87,8 @@ impl<'a> Transcript<'a> {
         if let Some(limits) = &self.limits {
             limits.admit(properties)?;
         }
-        // The default exchange would follow a CC header into other queues.
-        let keyed = !self.sent_to_queue || properties.has_header("CC")?;
+        // The default exchange needs no setting up, but would follow any other key, or a CC header, into other queues.
+        let keyed = self.routing_key != self.queue.as_bytes() || properties.has_header("CC")?;
         method::write_publish(&mut self.frames, if keyed { &self.refill_exchange } else { "" }, &self.routing_key);
         self.manifest.keyed |= keyed;
         self.manifest.expiring |= properties.expires;

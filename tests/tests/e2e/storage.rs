@@ -110,13 +110,14 @@ fn logs_hold_no_secret_and_no_message_body() {
 #[test]
 fn with_no_coordinator_the_agents_refill_their_queues_and_reopen_the_host() {
     shared(async |cluster| {
-        let agents = crash_at(Launch::new(), "agent.swap.deleted");
+        // None may die before all are there, since the others need it for their copies.
+        let agents = Launch::new().failpoint("agent.swap.deleted", "pause");
         let mut backlogs = begin(cluster, &small_budget(), &agents, &ONE_OF_EACH, &[]).await?;
-        for agent in &mut cluster.agents {
-            agent.exited().await?;
+        for agent in &cluster.agents {
+            agent.reached("agent.swap.deleted", 1).await?;
         }
         let id = cluster.run_of(&backlogs.host).await?.id;
-        cluster.coordinator.kill();
+        cluster.quorate_processes().for_each(|process| process.kill());
         assert!(backlogs.host.queues().await?.is_empty());
 
         let last_resort = async |index: usize, arguments: &[&str]| {
@@ -136,6 +137,7 @@ fn with_no_coordinator_the_agents_refill_their_queues_and_reopen_the_host() {
         // Clients have now emptied the queues, and a coordinator that comes back must leave them so.
         backlogs.queues.iter_mut().for_each(|backlog| backlog.messages.clear());
         cluster.supervise(&backlogs.host).await?;
-        backlogs.expect_whole().await
+        backlogs.expect_whole().await?;
+        cluster.spools_removed().await
     });
 }

@@ -40,6 +40,9 @@ struct Arguments {
     /// Delay everything between nodes, and between agents, by so many milliseconds each way
     #[arg(long, default_value_t = 0, value_name = "MS")]
     delay_ms: u64,
+    /// Give a quarter of the messages a routing key other than their queue's name
+    #[arg(long)]
+    other_keys: bool,
     /// The contenders take turns in each round, and the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -134,7 +137,7 @@ async fn run(cluster: &mut Cluster, arguments: &Arguments) -> Result<String> {
     for round in 1..=arguments.rounds {
         for &case in &cases {
             for &contender in &contenders {
-                let measurement = measure(cluster, case, contender, !arguments.no_read_back).await?;
+                let measurement = measure(cluster, case, contender, arguments).await?;
                 eprintln!("round {round}: {}, {}: {:.2?}", case.name(), name(contender), measurement.took);
                 measurements.push(measurement);
             }
@@ -146,9 +149,17 @@ async fn run(cluster: &mut Cluster, arguments: &Arguments) -> Result<String> {
     Ok(format!("{method}\n\n{}", report::table(&cases, &measurements)))
 }
 
-async fn measure(cluster: &mut Cluster, case: Case, contender: Contender, check: bool) -> Result<Measurement> {
+async fn measure(
+    cluster: &mut Cluster,
+    case: Case,
+    contender: Contender,
+    arguments: &Arguments,
+) -> Result<Measurement> {
     let mut backlogs = Backlogs::prepare(cluster.vhost().await?, &case.sizes()).await?;
     backlogs.queues.iter_mut().for_each(|backlog| backlog.extra_bindings = case.extra_bindings());
+    if arguments.other_keys {
+        backlogs.queues.iter_mut().for_each(|backlog| backlog.key_last_quarter());
+    }
     if contender != Contender::Floor {
         backlogs.fill(&case.arguments()).await?;
         backlogs.note_topology().await?;
@@ -175,7 +186,7 @@ async fn measure(cluster: &mut Cluster, case: Case, contender: Contender, check:
         None => None,
     };
 
-    if check && contender != Contender::Floor {
+    if !arguments.no_read_back && contender != Contender::Floor {
         backlogs.expect("quorum").await?;
     }
     backlogs.host.delete().await?;

@@ -66,7 +66,9 @@ impl Traffic {
             messages.iter().map(|message| Message::new("", message.body.clone())).collect()
         };
         let Damage { duplicated, .. } = Damage::between(&bodies(&self.messages), &bodies(&found));
-        ensure!(duplicated == 0, "{duplicated} messages of {:?} were doubled", self.queues);
+        let copies = |message: &Message| found.iter().filter(|other| other.body == message.body).collect::<Vec<_>>();
+        let example = || found.iter().map(copies).find(|copies| copies.len() > 1);
+        ensure!(duplicated == 0, "{duplicated} messages of {:?} were doubled, such as {:#?}", self.queues, example());
         let dead_lettered = |message: &Message| {
             message.properties.headers().as_ref().is_some_and(|headers| headers.contains_key("x-death"))
         };
