@@ -15,6 +15,8 @@
                 alarms :: [atom()],
                 paused = false :: boolean(),
                 closing = false :: boolean(),
+                %% The classic queue that has delivered to the channel, if one has.
+                source = [] :: [pid()],
                 published = 0 :: non_neg_integer(),
                 acknowledged = 0 :: non_neg_integer(),
                 %% False once the counts above may differ from what the queue applied.
@@ -107,7 +109,7 @@ loop(#state{channel = Channel, output_size = Size} = State) ->
 
 handle({send_command_and_notify, Queue, Channel, Method, Content}, State) ->
     rabbit_amqqueue:notify_sent(Queue, Channel),
-    write(Method, Content, State);
+    write(Method, Content, State#state{source = [Queue]});
 handle({send_command, Method, Content}, State) ->
     write(Method, Content, State);
 handle({send_command, Method}, State) ->
@@ -183,10 +185,29 @@ flush(#state{socket = Socket, output = Output} = State) ->
 %% Lets the queue apply all that was forwarded before the channel stops, so that the ledger is exact.
 close(#state{closing = true} = State) ->
     State;
-close(#state{channel = Channel, exact = Exact} = State) ->
-    Settled = Exact andalso try rabbit_channel:flush(Channel), settle(Channel, 2000) catch exit:_ -> false end,
+close(#state{channel = Channel, source = Source, exact = Exact} = State) ->
+    Settled = Exact andalso try
+                                rabbit_channel:flush(Channel),
+                                take_leave(Channel, Source),
+                                settle(Channel, 2000)
+                            catch
+                                _:_ -> false
+                            end,
     rabbit_channel:shutdown(Channel),
     State#state{closing = true, exact = Settled, output = [], output_size = 0}.
+
+%% A classic queue handles a channel's death before acknowledgements that came earlier, and would requeue their
+%% messages. A channel prevents that with this call, but only while it has a consumer. It has to be made by the channel
+%% itself, to follow the acknowledgements to another node.
+take_leave(_, []) ->
+    ok;
+take_leave(Channel, Queues) ->
+    Leave = fun(Same) ->
+                    {[_], []} = delegate:invoke(Queues, {gen_server2, call, [{notify_down, self()}, infinity]}),
+                    Same
+            end,
+    _ = sys:replace_state(Channel, Leave, 60000),
+    ok.
 
 settle(_, 0) ->
     false;

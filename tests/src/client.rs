@@ -126,12 +126,13 @@ impl Client {
                 }
             }
         }
-        // Only a get is exact about the end.
-        while let Some(delivery) = self.get(queue).await? {
+        // Only a get is exact about the end. It also waits for the acknowledgements before it, which a classic queue
+        // would otherwise drop if it heard of the channel's closing first.
+        loop {
+            self.channel.basic_ack(0, BasicAckOptions { multiple: true }).await?;
+            let Some(delivery) = self.get(queue).await? else { return Ok(messages) };
             messages.push(delivery.into());
         }
-        self.channel.basic_ack(0, BasicAckOptions { multiple: true }).await?;
-        Ok(messages)
     }
 
     pub fn is_connected(&self) -> bool {

@@ -4,13 +4,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use quorate_tests::{Cluster, Vhost};
+use quorate_proto::v1::RunStatus;
+use quorate_tests::{Cluster, Launch, Vhost, table};
 use serde_json::json;
 
 use crate::runner::shared;
 use crate::support::faults::{
-    WITHIN_BUDGET, begin, completes, hold_at, load, meanwhile, small_budget, start, with_leader,
+    WITHIN_BUDGET, begin, completes, ends, hold_at, load, meanwhile, small_budget, start, with_leader,
 };
+use crate::support::traffic::{expiring, numbered};
 
 /// Lets the first agent go on from `failpoint` against a quorum queue that confirms nothing, for ample time to finish
 /// if it did not wait.
@@ -61,6 +63,24 @@ fn the_spools_stay_until_the_new_queue_has_confirmed() {
             completes(cluster, &backlogs).await?;
         }
         Ok(())
+    });
+}
+
+#[test]
+fn a_busy_queue_applies_the_last_acknowledgement_before_the_drain_ends() {
+    shared(async |cluster| {
+        // A TTL makes the drain consume, and so few messages make it sync once, after its consumer is cancelled.
+        cluster.relaunch(&Launch::new(), &hold_at("agent.drain.synced")).await?;
+        let host = cluster.vhost().await?;
+        let messages = expiring(numbered("orders", "lasting", 20), |_| 3_600_000);
+        host.declare("orders", table([])).await?;
+        host.publish("", &messages).await?;
+        start(cluster, &host, &[]).await?;
+        let stall = "ok = sys:suspend(Leader), timer:apply_after(3000, sys, resume, [Leader])";
+        meanwhile(&cluster.agents[0], "agent.drain.synced", with_leader(cluster, &host, "orders", stall)).await?;
+
+        ends(cluster, &host, RunStatus::Completed).await?;
+        host.expect("orders", "quorum", &messages).await
     });
 }
 
