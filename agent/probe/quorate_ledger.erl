@@ -6,7 +6,7 @@
 
 -export_type([entry/0]).
 
--opaque entry() :: none | {binary(), non_neg_integer(), pid() | any}.
+-opaque entry() :: none | {binary(), non_neg_integer(), term()}.
 
 %% The table has an owner of its own, since the listener ends with the agent.
 -spec create() -> ok.
@@ -30,7 +30,7 @@ own(Caller) ->
 
 -spec open(quorate_probe:json()) -> entry().
 open(#{<<"ledger">> := #{<<"name">> := Name, <<"start">> := Start, <<"source">> := Source}, <<"vhost">> := Vhost}) ->
-    Entry = {Name, Start, classic_leader(Vhost, Source)},
+    Entry = {Name, Start, leader(Vhost, Source)},
     store(Entry, 0, false),
     Entry;
 open(_) ->
@@ -44,16 +44,13 @@ store({Name, Start, Leader}, Count, Exact) ->
     true = ets:insert(quorate_ledger, {Name, Start + Count, Exact, Leader}),
     ok.
 
-classic_leader(_, null) ->
+leader(_, null) ->
     any;
-classic_leader(Vhost, Name) ->
+leader(Vhost, Name) ->
     {ok, Queue} = rabbit_amqqueue:lookup(rabbit_misc:r(Vhost, queue, Name)),
-    case amqqueue:get_pid(Queue) of
-        Pid when is_pid(Pid) -> Pid;
-        _ -> any
-    end.
+    amqqueue:get_pid(Queue).
 
-%% A mirror that took over may lack the last acknowledgements, so a count of them holds only under the same leader.
+%% A replica that took over may lack the last acknowledgements, so a count of them holds only under the same leader.
 -spec read(binary(), term()) -> quorate_probe:json() | null.
 read(Name, Leader) ->
     case ets:lookup(quorate_ledger, Name) of

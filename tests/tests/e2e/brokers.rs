@@ -54,7 +54,6 @@ async fn an_operator_may_read_an_agent_but_not_command_it(cluster: &Cluster) -> 
 }
 
 #[test]
-#[ignore = "not yet seen to pass"]
 fn five_nodes_with_tls_throughout() {
     disposable(Shape { nodes: 5, tls: true, ..Shape::default() }, async |cluster| {
         an_operator_may_read_an_agent_but_not_command_it(cluster).await?;
@@ -63,7 +62,6 @@ fn five_nodes_with_tls_throughout() {
 }
 
 #[test]
-#[ignore = "not yet seen to pass"]
 fn the_oldest_supported_release() {
     disposable(Shape { version: Some("3.12.13"), ..Shape::default() }, migrates_and_rolls_back);
 }
@@ -86,7 +84,6 @@ fn the_check_says_why_other_releases_cannot_be_migrated() -> Result<()> {
 }
 
 #[test]
-#[ignore = "not yet seen to pass"]
 fn a_broker_with_only_tls_listeners_a_path_prefix_and_an_odd_password() {
     disposable(Shape { nodes: 1, tls: true, ..Shape::default() }, async |cluster| {
         let host = cluster.vhost().await?;

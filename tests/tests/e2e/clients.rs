@@ -123,7 +123,6 @@ sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 ";
 
 #[test]
-#[ignore = "not yet seen to pass"]
 fn on_a_terminal_migrate_asks_and_then_draws_bars() {
     shared(async |cluster| {
         cluster.relaunch(&Launch::new(), &Launch::new().failpoint("agent.refill.chunk", "sleep(300)")).await?;
