@@ -118,7 +118,7 @@ handle({'$gen_call', From, flush}, State) ->
     gen_server:reply(From, ok),
     State;
 handle({tcp, _, Data}, #state{closing = false, input = Input} = State) ->
-    listen(read(join(Input, Data), State));
+    listen(continue(Input, Data, State));
 handle({conserve_resources, Source, Conserve}, #state{alarms = Alarms, paused = Paused} = State) ->
     Changed = State#state{alarms = [Source || Conserve] ++ lists:delete(Source, Alarms)},
     case Paused of
@@ -133,8 +133,15 @@ handle({tcp_error, _, _}, State) -> close(State);
 handle(evict, State) -> close(State);
 handle(_, State) -> State.
 
-join(<<>>, Data) -> Data;
-join(Input, Data) -> iolist_to_binary([Input, Data]).
+%% Only the frame that two reads share is copied.
+continue(<<>>, Data, State) ->
+    read(Data, State);
+continue(<<_:24, Size:32, Start/binary>> = Input, Data, State) when byte_size(Start) + byte_size(Data) > Size ->
+    {End, Rest} = split_binary(Data, Size + 1 - byte_size(Start)),
+    #state{input = <<>>} = Next = read(iolist_to_binary([Input, End]), State),
+    read(Rest, Next);
+continue(Input, Data, State) ->
+    read(iolist_to_binary([Input, Data]), State).
 
 %% A publisher waits out an alarm, as a client's would. Its window of unconfirmed messages is its only other brake.
 listen(#state{alarms = [_ | _], published = Published} = State) when Published > 0 ->

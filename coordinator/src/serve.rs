@@ -47,8 +47,10 @@ pub struct ServeArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 struct Limits {
-    /// Backlogs up to this size, counting 1 KiB a message, are read in place. Larger ones are consumed, with at most a
-    /// quarter of it unacknowledged
+    /// Backlogs up to this size, counting 1 KiB a message, are read in place. Larger ones are consumed
+    #[arg(long, default_value_t = ByteSize(Thresholds::default().browse_limit), value_name = "SIZE")]
+    browse_limit: ByteSize,
+    /// A backlog that is consumed has at most a quarter of this unacknowledged
     #[arg(long, default_value_t = ByteSize(Thresholds::default().memory_budget), value_name = "SIZE")]
     memory_budget: ByteSize,
     /// Block when a node leads more than this many times the average share of a host's mirrored queues
@@ -79,6 +81,7 @@ impl Limits {
         ensure!(sensible.contains(&self.lease), "--lease must be between a second and a year");
         ensure!(sensible.contains(&self.stall_deadline), "--stall-deadline must be between a second and a year");
         let thresholds = Thresholds {
+            browse_limit: self.browse_limit.0,
             memory_budget: self.memory_budget.0,
             max_leader_skew: self.max_leader_skew,
             min_queues_for_balance: self.min_queues_for_balance,

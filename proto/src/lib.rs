@@ -1,5 +1,6 @@
 //! Quorate's gRPC schemas, and what its coordinator and agent share.
 
+mod backoff;
 pub mod failpoints;
 pub mod journal;
 pub mod logging;
@@ -14,7 +15,8 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/quorate.v1.serde.rs"));
 }
 
-pub use model::{memory_cost, now, temporary_queue_name};
+pub use backoff::Backoff;
+pub use model::{LOSSY_FOR_STAGING, memory_cost, now, temporary_queue_name};
 
 /// The largest gRPC message between Quorate's own parts. It bounds the size of a host's topology.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;

@@ -4,10 +4,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use pbjson_types::Timestamp;
 
-use crate::v1::{Depth, Entry, Manifest, MoveEvent, Run, RunStatus, entry::Event, move_event::Kind};
+use crate::v1::{Depth, Entry, Manifest, Move, MoveEvent, Run, RunStatus, entry::Event, move_event::Kind};
 
 /// AMQP's limit on a name.
 const MAX_NAME_BYTES: usize = 255;
+
+/// Policy keys with which a temporary queue could lose what it stages.
+pub const LOSSY_FOR_STAGING: [&str; 5] = ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"];
 
 /// The queue that stages `queue`: `tmp_<timestamp>_<name>`. A name that would be too long is cut, and ends in the
 /// move's position so that it stays unique.
@@ -52,6 +55,13 @@ impl Depth {
 
     pub fn bytes(&self) -> u64 {
         self.ready_bytes + self.unacknowledged_bytes
+    }
+}
+
+impl Move {
+    /// Whether the queue keeps its type, and moves only because of the queues that it feeds.
+    pub fn is_rebuild(&self) -> bool {
+        self.source.as_ref().map(|source| &source.r#type) == self.target.as_ref().map(|target| &target.r#type)
     }
 }
 

@@ -117,12 +117,11 @@ impl Attempt<'_> {
         self.intake(channel, &staged, number, depth, seen).await?.consume(depth, seen).await
     }
 
-    /// A browse occupies the queue's process, starts over after a crash, and leaves the swap a full queue to delete.
-    /// So it is for backlogs within the budget, which nothing else will change.
+    /// A browse occupies the queue's process and takes nothing from it, so it is for backlogs that nothing else changes.
     fn can_browse(&self, seen: &Observation) -> bool {
         let mirrored_here =
             |queue: &Queue| queue.leader == self.stage.node && queue.effective_policy.contains_key("ha-mode");
-        self.plan.within_budget
+        self.plan.browsable
             && !(self.puts_back() || self.is_disturbed())
             && seen.queue.as_ref().is_some_and(mirrored_here)
     }

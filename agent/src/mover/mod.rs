@@ -105,7 +105,7 @@ impl Attempt<'_> {
 
     /// Whether the messages go back into a queue like the one that they came from.
     fn puts_back(&self) -> bool {
-        self.source.r#type == self.target.r#type
+        self.task.restoring || self.plan.is_rebuild()
     }
 
     /// Whether the temporary queue may hold part of the stage.

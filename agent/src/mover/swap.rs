@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use quorate_proto::failpoints;
 use quorate_proto::v1::{Argument, Binding, StepOutcome};
 
@@ -14,6 +15,9 @@ use crate::node::{Observation, TakeOver};
 /// An internal error passes when a node is starting or stopping, and lasts when another queue has the internal name.
 const DECLARE_TRIES: u32 = 4;
 const DECLARE_RETRY: Duration = Duration::from_secs(1);
+/// A channel makes one binding at a time, and spends most of it waiting for the other nodes.
+const BINDING_CHANNELS: usize = 8;
+const BINDINGS_A_CALL: usize = 32;
 
 enum Deletion {
     Needless,
@@ -46,12 +50,10 @@ impl Attempt<'_> {
         self.declare(channel, &seen).await?;
         failpoints::crash_at("agent.swap.declared");
 
-        let binds = bindings.iter().enumerate();
-        let binds =
-            binds.flat_map(|(at, binding)| method::bind_queue(&self.plan.queue, binding, at + 1 == bindings.len()));
-        if !bindings.is_empty() {
-            channel.call(&binds.collect::<Vec<_>>()).await.map_err(Fault::lasting)?;
-        }
+        let mut shares = bindings.chunks(bindings.len().div_ceil(BINDING_CHANNELS).max(BINDINGS_A_CALL));
+        let first = self.bind(channel, shares.next().unwrap_or_default());
+        let others = shares.map(async |share| self.bind(&mut self.channel().await?, share).await);
+        tokio::try_join!(first, try_join_all(others))?;
         failpoints::crash_at("agent.swap.bound");
         if let Some(placeholder) = placeholder {
             channel.call(&method::delete_exchange(&placeholder)).await?;
@@ -63,6 +65,17 @@ impl Attempt<'_> {
         let made = self.observe(self.with_bindings(false)).await?;
         verify::declaration(&made, self.target, &bindings, !self.puts_back())?;
         Ok(StepOutcome::default())
+    }
+
+    async fn bind(&self, channel: &mut Channel, bindings: &[&Binding]) -> Result<()> {
+        for call in bindings.chunks(BINDINGS_A_CALL) {
+            let bind = |(count, binding)| method::bind_queue(&self.plan.queue, binding, count == call.len());
+            let frames: Vec<_> = (1..).zip(call.iter().copied()).flat_map(bind).collect();
+            channel.call(&frames).await.map_err(Fault::lasting)?;
+            // Thousands take minutes, which must not pass for a stall.
+            self.progress.send_modify(|bound| *bound += call.len() as u64);
+        }
+        Ok(())
     }
 
     fn with_bindings(&self, evict: bool) -> TakeOver<'_> {

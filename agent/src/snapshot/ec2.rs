@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use bytes::Bytes;
+use quorate_proto::Backoff;
 use quorate_proto::transport::is_loopback_host;
 use reqsign_aws_v4::{Credential, DefaultCredentialProvider, IMDSv2RegionProvider, RequestSigner, SharedConfig};
 use reqsign_core::{Context, Env, FileRead, HttpSend, Signer};
@@ -21,8 +22,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than the 15 seconds that EC2 wants between two snapshots of one volume.
 const RETRY_FOR: Duration = Duration::from_secs(30);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const THROTTLING_CODES: [&str; 4] =
     ["RequestLimitExceeded", "Throttling", "ThrottlingException", "SnapshotCreationPerVolumeRateExceeded"];
 
@@ -136,14 +135,13 @@ pub async fn retrying<T, F: Future<Output = anyhow::Result<T>>>(attempt: impl Fn
     let may_pass = |error: &anyhow::Error| {
         error.is::<reqwest::Error>() || error.downcast_ref::<Refusal>().is_some_and(Refusal::may_pass)
     };
-    let (deadline, mut pause) = (Instant::now() + RETRY_FOR, FIRST_PAUSE);
+    let (deadline, mut waits) = (Instant::now() + RETRY_FOR, Backoff::default());
     loop {
         match attempt().await {
             Err(error) if may_pass(&error) && Instant::now() < deadline => tracing::warn!("will retry: {error:#}"),
             outcome => return outcome,
         }
-        sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        sleep(waits.next_wait().mul_f64(rand::random_range(0.5..1.0))).await;
     }
 }
 

@@ -8,6 +8,7 @@ mod peers;
 mod reader;
 mod record;
 mod spool;
+mod spool_file;
 mod temporary;
 #[cfg(any(test, fuzzing))]
 pub mod testing;

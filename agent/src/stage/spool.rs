@@ -1,22 +1,17 @@
-//! Spool files: `spool/<move>/<segment>`, a format line followed by records.
+//! An agent's spools: the directory `spool`, with a file `<move>/<segment>` for each segment.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use quorate_proto::failpoints;
-use quorate_proto::v1::{Chunk, Disk, ScanSpoolResponse, SegmentId};
+use quorate_proto::v1::{Disk, ScanSpoolResponse, SegmentId};
 
-use super::record;
+use super::spool_file::{RESERVE_BYTES, Records, SpoolFile, blocking};
 use crate::fault::{Fault, Result};
-
-const FORMAT: &[u8; 16] = b"quorate spool 1\n";
-/// Left free, so that the journal can still record that the disk is full.
-const RESERVE_BYTES: u64 = 8 << 20;
 
 pub fn measure_disk(path: &Path) -> io::Result<Disk> {
     let stats = rustix::fs::statvfs(path)?;
@@ -64,19 +59,7 @@ impl Spools {
     }
 
     pub async fn create(&self, id: &SegmentId) -> Result<SpoolFile> {
-        let directory = self.directory(&id.key)?;
-        let path = directory.join(id.segment.to_string());
-        let created = blocking(move || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
-            let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-            file.write_all(FORMAT)?;
-            Ok(SpoolFile { file: Arc::new(file), unsynced_directory: Some(directory) })
-        });
-        created.await.map_err(|error| match error.kind() {
-            // An abandoned attempt took the number after this one's scan.
-            ErrorKind::AlreadyExists => Fault::Unavailable("an earlier attempt is still ending".into()),
-            _ => unwritable(error),
-        })
+        SpoolFile::create(self.directory(&id.key)?, id.segment).await
     }
 
     /// A segment's records, unchecked. A torn tail ends them.
@@ -127,85 +110,6 @@ impl Spools {
     }
 }
 
-/// A segment being written.
-pub struct SpoolFile {
-    file: Arc<File>,
-    unsynced_directory: Option<PathBuf>,
-}
-
-impl SpoolFile {
-    pub async fn append(&mut self, record: Bytes, sync: bool) -> Result<()> {
-        let full = failpoints::fires("agent.spool.full");
-        let file = self.file.clone();
-        let directory = self.unsynced_directory.take_if(|_| sync);
-        let appended = blocking(move || {
-            let stats = rustix::fs::fstatvfs(&file)?;
-            if full || stats.f_bavail.saturating_mul(stats.f_frsize) < RESERVE_BYTES {
-                return Err(ErrorKind::StorageFull.into());
-            }
-            (&*file).write_all(&record)?;
-            if sync {
-                file.sync_data()?;
-            }
-            // A new file survives a power cut only with the entries that lead to it.
-            let mut directories = directory.iter().flat_map(|directory| directory.ancestors().take(2));
-            directories.try_for_each(|directory| File::open(directory)?.sync_all())
-        });
-        appended.await.map_err(unwritable)
-    }
-}
-
-/// None when the file ends before its format line does.
-struct Records(Option<File>);
-
-impl Records {
-    fn open(path: &Path, skip: u32) -> io::Result<Self> {
-        let mut file = File::open(path)?;
-        let mut format = [0; FORMAT.len()];
-        if !fill(&mut file, &mut format)? {
-            return Ok(Self(None));
-        }
-        // Any other damage to the line is harmless: each record proves itself.
-        if format != *FORMAT && format.starts_with(b"quorate spool ") && format[14].is_ascii_digit() {
-            return Err(io::Error::other(format!("{} has a newer format; use a newer release", path.display())));
-        }
-        let mut prefix = [0; record::PREFIX_BYTES];
-        for _ in 0..skip {
-            match fill(&mut file, &mut prefix)?.then(|| record::length(&prefix)).flatten() {
-                Some(length) => file.seek_relative((length - prefix.len()) as i64)?,
-                None => return Ok(Self(None)),
-            }
-        }
-        Ok(Self(Some(file)))
-    }
-
-    fn next(&mut self) -> io::Result<Option<Bytes>> {
-        let Some(file) = &mut self.0 else { return Ok(None) };
-        let mut prefix = [0; record::PREFIX_BYTES];
-        let Some(length) = fill(file, &mut prefix)?.then(|| record::length(&prefix)).flatten() else { return Ok(None) };
-        let mut record = Vec::with_capacity(length);
-        record.extend(prefix);
-        file.take((length - prefix.len()) as u64).read_to_end(&mut record)?;
-        Ok((record.len() == length).then(|| record.into()))
-    }
-
-    fn last_sound(mut self) -> io::Result<Option<Chunk>> {
-        let mut last = None;
-        while let Some(record) = self.next()? {
-            last = record::decode(&record).map(|chunk| Chunk { frames: Bytes::new(), ..chunk }).or(last);
-        }
-        Ok(last)
-    }
-}
-
-/// False when the file ends first.
-fn fill(file: &mut File, buffer: &mut [u8]) -> io::Result<bool> {
-    match file.read_exact(buffer) {
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(false),
-        other => other.map(|()| true),
-    }
-}
-
 fn list(directory: &Path) -> io::Result<Vec<String>> {
     match fs::read_dir(directory) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
@@ -213,14 +117,6 @@ fn list(directory: &Path) -> io::Result<Vec<String>> {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
-}
-
 fn unreadable(error: io::Error) -> Fault {
     Fault::Unavailable(format!("cannot read the spool: {error}"))
-}
-
-fn unwritable(error: io::Error) -> Fault {
-    Fault::Disk(format!("cannot write the spool: {error}"))
 }

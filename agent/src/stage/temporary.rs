@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use quorate_proto::LOSSY_FOR_STAGING;
 use quorate_proto::v1::{Chunk, ScanSpoolResponse};
 
 use super::{place, record};
@@ -15,7 +16,6 @@ use crate::node::{Probe, TakeOver};
 
 /// The header names the format.
 const FORMAT: &str = "x-quorate-spool-1";
-const LOSSY_POLICY_KEYS: [&str; 5] = ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"];
 const POLL: Duration = Duration::from_millis(2);
 
 pub struct TemporaryQueue<'a> {
@@ -35,7 +35,7 @@ impl<'a> TemporaryQueue<'a> {
         channel.call(&method::declare_queue(self.name, true, false, &arguments)).await.map_err(Fault::lasting)?;
         let policy =
             self.probe.observe(self.opening.vhost, self.name).await?.queue.unwrap_or_default().effective_policy;
-        if let Some(key) = LOSSY_POLICY_KEYS.iter().find(|&&key| policy.contains_key(key)) {
+        if let Some(key) = LOSSY_FOR_STAGING.iter().find(|&&key| policy.contains_key(key)) {
             return Err(Fault::Refused(format!("a policy gives the temporary queue {key}, which could lose messages")));
         }
         Ok(QueueWriter { name: self.name.into(), publisher: Publisher::new(channel, Window::WIDE).await? })

@@ -5,7 +5,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
-use quorate_proto::v1::Manifest;
+use quorate_proto::journal::{RunState, Store};
+use quorate_proto::v1::{Manifest, RunStatus};
 
 use super::Stage;
 use super::testing::{alone, read};
@@ -89,6 +90,29 @@ proptest! {
             }
         });
     }
+}
+
+/// Both files are from a migration of five messages of 64 bytes. They must never be made again.
+#[test]
+fn a_journal_and_a_spool_of_format_1_are_read_whole() {
+    with_stage(async |stage, path| {
+        let directory = path.parent().unwrap();
+        fs::create_dir(directory).unwrap();
+        fs::write(path, include_bytes!("format-1/spool")).unwrap();
+        fs::write(directory.join("journal.sqlite"), include_bytes!("format-1/journal.sqlite")).unwrap();
+
+        let store = Store::open(directory).unwrap();
+        let entries = store.read(&store.heads().await.unwrap()[0].run_id).await.unwrap();
+        let run = RunState::replay(&entries);
+        assert_eq!(run.status(), RunStatus::Completed);
+        let moved = run.migrated()["small"];
+        assert!(moved.plan.browsable && moved.confirmed == 5);
+
+        let mut manifest = moved.manifest.clone();
+        manifest.segments[0].nodes = vec![stage.node.into()];
+        let (frames, messages) = read(stage, &manifest, 0..5).await.unwrap();
+        assert!(messages == 5 && frames.len() > 5 * 64);
+    });
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use quorate_proto::v1::{Chunk, Manifest, Segment, SegmentId};
 
-use super::{Stage, peers::PeerFile, record, spool::SpoolFile, temporary::QueueWriter};
+use super::{Stage, peers::PeerFile, record, spool_file::SpoolFile, temporary::QueueWriter};
 use crate::fault::Result;
 
 enum Sink {

@@ -1,13 +1,13 @@
 //! The management API. It vouches for logins and lists the cluster's members; its statistics lag, so none is used, and
 //! a run that has started does not need it.
 
-use std::error::Error;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use quorate_proto::Backoff;
 use quorate_proto::settings::{Credentials, read_text};
-use quorate_proto::transport::is_loopback_host;
+use quorate_proto::transport::{is_loopback_host, root_cause};
 use reqwest::{Certificate, Client, StatusCode, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 use tonic::{Code, Status};
@@ -16,8 +16,8 @@ use crate::error::error;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Server errors are retried after each of these waits.
-const BACKOFF_MS: [u64; 7] = [50, 100, 200, 400, 800, 1600, 3200];
+/// For server errors.
+const RETRY_FOR: Duration = Duration::from_secs(6);
 
 pub struct Management {
     client: Client,
@@ -75,14 +75,14 @@ impl Management {
 
     pub async fn get<T: DeserializeOwned>(&self, resource: &str, login: &Credentials) -> Result<T, Status> {
         let url = format!("{}/api/{resource}?disable_stats=true", self.url.as_str().trim_end_matches('/'));
-        let mut waits = BACKOFF_MS.into_iter();
+        let (deadline, mut waits) = (Instant::now() + RETRY_FOR, Backoff::default());
         let response = loop {
             let request = self.client.get(&url).basic_auth(&login.username, Some(login.password.expose()));
             let response = request.send().await.map_err(|cause| self.unreachable(&root_cause(&cause)))?;
-            match waits.next().filter(|_| response.status().is_server_error()) {
-                Some(ms) => tokio::time::sleep(Duration::from_millis(ms)).await,
-                None => break response,
+            if !response.status().is_server_error() || Instant::now() > deadline {
+                break response;
             }
+            tokio::time::sleep(waits.next_wait()).await;
         };
         match response.status() {
             StatusCode::OK => response.json().await.map_err(|_| self.unreachable("its answer is not RabbitMQ's")),
@@ -104,8 +104,4 @@ impl Management {
         let message = format!("cannot reach RabbitMQ's management API at {}: {cause}; {remedy}", self.url);
         error(Code::Unavailable, "BROKER_UNREACHABLE", message)
     }
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string()
 }

@@ -155,7 +155,8 @@ causes! {
     GLOBAL_QOS = "global-qos", UnsuitableUnlessAccepted,
         "A consumer uses global QoS, for which a quorum queue closes its connection.",
         "Switch the client to per-consumer prefetch (basic.qos with global=false), or add --accept global-qos if it \
-         changes before it reconnects.";
+         changes before it reconnects. Celery 5.5 and later does so, on either type of queue, once its workers have \
+         this in task_queues: Queue(NAME, queue_arguments={\"x-queue-type\": \"quorum\"}, no_declare=True)";
     EXCLUSIVE_CONSUMER = "exclusive-consumer", UnsuitableUnlessAccepted,
         "A consumer is exclusive, which a quorum queue ignores: a second consumer would be let in.",
         "Declare the queue with x-single-active-consumer instead, or add --accept exclusive-consumer.";
@@ -209,7 +210,7 @@ causes! {
 
     STILL_MIRRORED = "still-mirrored", Warns,
         "These queues stay mirrored, and RabbitMQ 4 keeps a single copy of each.",
-        "Migrate them in a later run, or accept that they are not replicated.";
+        "Migrate those that are eligible in a later run. The others go on working there, but without replicas.";
     MIRRORING_POLICY = "mirroring-policy", Warns,
         "These policies still hold mirroring keys, which RabbitMQ 4 does not support.",
         "Once no queue needs them, remove their ha-* keys, or the whole policy if that is all it holds.";

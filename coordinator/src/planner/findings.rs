@@ -134,13 +134,14 @@ impl<'a> Findings<'a> {
     fn remedy(&self, cause: &Cause, name: &str) -> String {
         let vhost = self.inventory.vhost.as_ref().map_or("", |vhost| &vhost.name);
         let login = self.inventory.login.as_ref().map_or("", |login| &login.name);
-        let fill = |part| match part {
-            "vhost" => shell_word(vhost),
-            "login" => shell_word(login),
-            "name" => shell_word(name),
-            text => text.to_owned(),
+        let placeholders = [("{vhost}", vhost), ("{login}", login), ("{name}", name)];
+        let fill = |part: &str| {
+            let filled = placeholders
+                .iter()
+                .find_map(|(key, value)| Some([part.strip_suffix(key)?, &shell_word(value)].concat()));
+            filled.unwrap_or_else(|| part.to_owned())
         };
-        cause.remedy.split(['{', '}']).map(fill).collect()
+        cause.remedy.split_inclusive('}').map(fill).collect()
     }
 }
 

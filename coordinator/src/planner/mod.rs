@@ -1,5 +1,6 @@
 //! Turns an inventory and options into a plan. Nothing here touches a network, a clock or a runtime.
 
+mod assembly;
 mod causes;
 mod checklist;
 mod checks;
@@ -12,7 +13,6 @@ mod options;
 mod pattern;
 mod placement;
 mod policy;
-mod report;
 mod routing;
 mod selection;
 #[cfg(test)]
@@ -46,7 +46,7 @@ pub struct Planned {
 pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -> Planned {
     let mut findings = Findings::new(inventory, options);
     if checks::cluster::is_unreadable(inventory, &mut findings) {
-        return report::unreadable(inventory, &findings);
+        return assembly::unreadable(inventory, &findings);
     }
     let mut host = Host::new(inventory, options, thresholds);
     host.target_quorum();
@@ -60,7 +60,7 @@ pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -
     checks::clients::check_links(&host, &selection, &mut findings);
     checks::redeclaration::check(&host, &selection, &mut findings);
 
-    let mut planned = report::assemble(&host, &selection, work, findings, Checklist::Migration);
+    let mut planned = assembly::assemble(&host, &selection, work, findings, Checklist::Migration);
     planned.plan.before_upgrade = checks::upgrade::remaining(&host, &selection);
     planned
 }
@@ -71,7 +71,7 @@ pub fn plan_rollback(inventory: &Inventory, migrated: &[Move], options: &Options
     let options = &Options { queues: Vec::new(), batch_size: 0, skip_unsuitable: false, ..options.clone() };
     let mut findings = Findings::new(inventory, options);
     if checks::cluster::is_unreadable(inventory, &mut findings) {
-        return report::unreadable(inventory, &findings);
+        return assembly::unreadable(inventory, &findings);
     }
     let originals: HashMap<_, _> =
         migrated.iter().filter_map(|past| Some((past.queue.as_str(), past.source.as_ref()?))).collect();
@@ -80,7 +80,7 @@ pub fn plan_rollback(inventory: &Inventory, migrated: &[Move], options: &Options
 
     checks::cluster::check_nodes(inventory, &mut findings);
     let (selection, work) = plan_moves(&host, &mut findings);
-    report::assemble(&host, &selection, work, findings, Checklist::Rollback)
+    assembly::assemble(&host, &selection, work, findings, Checklist::Rollback)
 }
 
 /// Chooses among the queues that have a target, and makes the checks that any move needs, in either direction.

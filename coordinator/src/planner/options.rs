@@ -13,7 +13,9 @@ pub struct Thresholds {
     pub min_queues_for_balance: usize,
     /// The most memory that a node may use, in percent of its watermark.
     pub max_memory_percent: f64,
-    /// The largest backlog that is browsed. A larger one is consumed, with a quarter of this unacknowledged.
+    /// The largest backlog that is browsed. A browse starts over after a crash, and leaves a full queue to delete.
+    pub browse_limit: u64,
+    /// A drain that consumes leaves a quarter of this unacknowledged.
     pub memory_budget: u64,
     /// Bytes that a node's data disk must have to spare beyond what the messages need.
     pub disk_headroom: u64,
@@ -25,6 +27,7 @@ impl Default for Thresholds {
             max_leader_skew: 1.6,
             min_queues_for_balance: 10,
             max_memory_percent: 40.0,
+            browse_limit: 16 << 30,
             memory_budget: 256 << 20,
             disk_headroom: 500 << 20,
         }

@@ -14,14 +14,13 @@ use super::{
 };
 
 pub fn build(host: &Host, selection: &Selection, findings: &Findings) -> Work {
-    let memory_budget = host.memory_budget();
     let migrating = host.candidates().filter(|(subject, _)| selection.migrating[subject.id]);
     let rebuilt = selection.groups.rebuilt.iter().map(|&id| (&host.subjects[id], &host.subjects[id].now));
     let mut moves: Vec<_> = migrating
         .chain(rebuilt)
-        .map(|(subject, target)| one_move(host, subject, target, selection.groups.numbers[subject.id], memory_budget))
+        .map(|(subject, target)| one_move(host, subject, target, selection.groups.numbers[subject.id]))
         .collect();
-    moves.sort_by_cached_key(|step| Reverse(estimate::of_move(step)));
+    moves.sort_by_cached_key(|step| Reverse(estimate::of_move(step, host.options.staging())));
     placement::place(host, &mut moves);
 
     let expires = |subject: &&Subject| {
@@ -38,13 +37,13 @@ pub fn build(host: &Host, selection: &Selection, findings: &Findings) -> Work {
         moves,
         keep_alive: host.subjects.iter().filter(expires).map(|subject| subject.name().into()).collect(),
         expired_messages: host.healths().map(|(node, health)| (node.into(), health.expired_messages)).collect(),
-        memory_budget,
+        memory_budget: host.memory_budget(),
         default_queue_type: host.default_queue_type().unwrap_or_default().into(),
         skipped: skipped.map(|subject| (subject.name().into(), why(subject))).collect(),
     }
 }
 
-fn one_move(host: &Host, subject: &Subject, target: &Declaration, group: u32, memory_budget: u64) -> Move {
+fn one_move(host: &Host, subject: &Subject, target: &Declaration, group: u32) -> Move {
     let either = |has: fn(&Declaration) -> bool| has(&subject.now) || has(target);
     let has_ttl = either(|declaration| declaration.message_ttl);
     let may_be_overtaken = host.options.reopen() == Reopen::Early
@@ -63,12 +62,12 @@ fn one_move(host: &Host, subject: &Subject, target: &Declaration, group: u32, me
         source_node: subject.queue.leader.clone(),
         target_node: subject.queue.leader.clone(),
         group,
-        within_budget: group == 0 && !has_ttl && subject.memory_cost().is_some_and(|cost| cost <= memory_budget),
+        browsable: group == 0 && !has_ttl && subject.memory_cost().is_some_and(|it| it <= host.thresholds.browse_limit),
         drain_early: may_be_overtaken && !has_ttl && subject.consumers.is_empty() && subject.may_hold_messages(),
         refill_late: may_be_overtaken,
         ..Move::default()
     };
-    step.estimate = Some(estimate::of_move(&step).into());
+    step.estimate = Some(estimate::of_move(&step, host.options.staging()).into());
     step
 }
 

@@ -1,3 +1,5 @@
+//! The table of nodes.
+
 use quorate_proto::v1::{Disk, Node};
 
 use super::{Page, known, size};

@@ -1,3 +1,5 @@
+//! A plan as text: checks, queues, findings and the verdict.
+
 use std::collections::BTreeMap;
 
 use quorate_proto::v1::{CheckStatus, Finding, Plan, PlannedQueue, Sample, Severity, Verdict};
@@ -37,7 +39,7 @@ fn checks(page: &mut Page, plan: &Plan) {
     for check in &plan.checks {
         match check.status() {
             CheckStatus::Passed => page.line(format!("  passed  {:<25} {}", check.name, check.message)),
-            CheckStatus::Failed => page.line(format!("  FAILED  {:<25} {}", check.name, check.message)),
+            CheckStatus::Failed => page.line(format!("  FAILED  {:<25} See the findings below.", check.name)),
             _ => unchecked.entry(&check.message).or_default().push(check.name.as_str()),
         }
     }

@@ -1,3 +1,5 @@
+//! A run as text, and the list of runs.
+
 use quorate_proto::v1::{Phase, QueueProgress, QueueStatus, Run, RunStatus};
 
 use super::{MAX_ROWS, Page, count, counted, duration, known, plan::findings, size, time, word};

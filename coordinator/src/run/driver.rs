@@ -1,20 +1,19 @@
 //! Drives one run under one lease: retries what fails, notices a stall, and stops it.
 
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use futures::future::join_all;
+use quorate_proto::Backoff;
 use quorate_proto::journal::{Direction, Pass, RunState};
 use quorate_proto::v1::{Authority, Halted, Leased, RunStatus, Stopped, SweepRequest, entry::Event};
 use tokio::sync::watch;
 use tokio::time::sleep;
+use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::{Coordinator, RunLog, lease::Lease, storing::Stored};
 use crate::cluster::Agent;
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LAST_RETRY: Duration = Duration::from_secs(1);
 const WATCHDOG_INTERVAL: Duration = Duration::from_millis(500);
 /// After the stall deadline, how much longer putting things back may stall.
 const MAX_GRACE: Duration = Duration::from_secs(30);
@@ -24,17 +23,12 @@ pub struct Driver<'a> {
     pub log: &'a RunLog,
     lease: &'a Lease,
     pub stored: watch::Sender<Stored>,
-    pub steps_in_flight: AtomicU32,
-}
-
-/// The waits between tries. They grow, and never end: the stall deadline ends the trying.
-pub fn backoff() -> impl Iterator<Item = Duration> {
-    std::iter::successors(Some(FIRST_RETRY), |&wait| Some(LAST_RETRY.min(wait * 2)))
+    pub steps_in_flight: TaskTracker,
 }
 
 impl<'a> Driver<'a> {
     pub fn new(coordinator: &'a Coordinator, log: &'a RunLog, lease: &'a Lease) -> Self {
-        Self { coordinator, log, lease, stored: watch::Sender::default(), steps_in_flight: AtomicU32::new(0) }
+        Self { coordinator, log, lease, stored: watch::Sender::default(), steps_in_flight: TaskTracker::new() }
     }
 
     pub fn authority(&self) -> Option<Authority> {
@@ -123,9 +117,9 @@ impl<'a> Driver<'a> {
         reveal();
     }
 
-    /// Tries until it works, saying meanwhile what the run waits for.
+    /// Tries until it works, saying meanwhile what the run waits for. The stall deadline ends the trying.
     pub async fn retry<T, F: Future<Output = Result<T, Status>>>(&self, waiter: &str, attempt: impl Fn() -> F) -> T {
-        let mut waits = backoff();
+        let mut waits = Backoff::default();
         loop {
             match attempt().await {
                 Ok(value) => {
@@ -134,7 +128,7 @@ impl<'a> Driver<'a> {
                 }
                 Err(status) => self.log.set_wait(waiter, Some(status.message().into())),
             }
-            sleep(waits.next().unwrap_or(LAST_RETRY)).await;
+            sleep(waits.next_wait()).await;
         }
     }
 

@@ -13,8 +13,8 @@ use crate::planner;
 
 /// Each node's capacity. A small queue takes one share: its cost is round trips, which overlap well.
 const SHARES: u32 = 16;
-/// A large one keeps the broker busy almost by itself.
-const LARGE_SHARES: u32 = 8;
+/// Two large ones keep the broker busy. Two more do so while those wait to be declared behind a flush of Raft's log.
+const LARGE_SHARES: u32 = 4;
 const LARGE_BYTES: u64 = 2 << 20;
 const BACKLOGS_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -139,12 +139,15 @@ impl Schedule<'_> {
         let reason = self.driver.log.read(|state| {
             let pass = state.passes.last()?;
             let moves: Vec<_> = queues.iter().filter_map(|queue| pass.get(queue)).collect();
+            let options = state.started.options.as_ref()?;
             let overruns = |limit: pbjson_types::Duration| {
-                let plans: Vec<_> = moves.iter().map(|state| state.plan.clone()).collect();
-                pass.outage(quorate_proto::now()) + planner::estimate(&plans)
+                // The moves under way share the brokers with these.
+                let under_way = pass.moves.iter().filter(|state| !state.is_whole());
+                let plans = under_way.chain(moves.iter().copied()).map(|state| &state.plan);
+                pass.outage(quorate_proto::now()) + planner::estimate(plans, options.staging())
                     > limit.try_into().unwrap_or(Duration::MAX)
             };
-            let limit = state.started.options.as_ref()?.max_outage.filter(|_| self.stretch == Stretch::Fenced);
+            let limit = options.max_outage.filter(|_| self.stretch == Stretch::Fenced);
             match () {
                 _ if moves.iter().any(|state| state.started_at.is_some()) => None,
                 _ if state.halted.is_some() => Some("the run was halted"),

@@ -56,6 +56,9 @@ impl Driver<'_> {
             return;
         }
         if self.pass(|pass| pass.fenced_at.is_none()) {
+            if self.pass(|pass| pass.moves.iter().any(|state| state.started_at.is_some())) {
+                self.note_limits().await;
+            }
             self.commit(Event::Marker(Marker::Fencing.into())).await;
         }
         self.change_fence(Action::Refuse(true)).await;

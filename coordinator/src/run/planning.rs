@@ -1,69 +1,15 @@
-//! Planning against the live cluster: for a check, for a new pass, and again behind the fence.
+//! A run's own planning: for a new pass, and again behind the fence.
 
 use std::collections::HashSet;
 
 use quorate_proto::journal::{Direction, RunState};
-use quorate_proto::v1::{Halted, Inventory, Node, Options, Plan, Prepared, Selection, Work, entry::Event};
+use quorate_proto::v1::{Halted, Inventory, Options, Plan, Prepared, Work, entry::Event};
 use tonic::Status;
 
-use super::{Coordinator, driver::Driver};
+use super::{check::Proposal, driver::Driver};
 use crate::cluster::Member;
-use crate::error::{blockers, invalid};
+use crate::error::blockers;
 use crate::planner::{self, Planned};
-
-/// A plan, and the entry that begins a pass with it.
-pub struct Proposal {
-    pub planned: Planned,
-    prepared: Prepared,
-}
-
-impl Proposal {
-    fn new(inventory: &Inventory, planned: Planned) -> Self {
-        let limits = inventory.vhost.as_ref().and_then(|vhost| vhost.limits);
-        let nodes = inventory.nodes.iter().map(|node| node.name.clone()).collect();
-        Self { planned, prepared: Prepared { limits, nodes, work: None } }
-    }
-
-    pub(super) fn into_event(self) -> Event {
-        Event::Prepared(Prepared { work: Some(self.planned.work), ..self.prepared })
-    }
-}
-
-impl Coordinator {
-    pub async fn nodes(&self) -> Result<Vec<Node>, Status> {
-        Ok(self.cluster.nodes(&self.cluster.management.members().await?).await)
-    }
-
-    /// One for each selected virtual host.
-    pub async fn check(&self, selection: &Selection, options: &Options) -> Result<Vec<Proposal>, Status> {
-        planner::validate(options).map_err(invalid)?;
-        let vhosts = match (selection.all_vhosts, selection.vhosts.is_empty()) {
-            (true, true) => self.cluster.management.vhosts().await?,
-            (false, false) => selection.vhosts.clone(),
-            _ => return Err(invalid("name some virtual hosts, or ask for all of them, but not both")),
-        };
-        let (nodes, version, _) =
-            tokio::join!(self.nodes(), self.cluster.management.version(), self.runs.survey(&self.cluster.agents));
-        let (nodes, version) = (nodes?, version?);
-        let snapshots = self.cluster.snapshots_in_progress(&nodes, options.snapshot()).await?;
-
-        let (mut proposals, mut seen) = (Vec::new(), HashSet::new());
-        for vhost in vhosts.iter().filter(|&vhost| seen.insert(vhost)) {
-            // The probe reads the internals of the supported versions only.
-            let readable = if planner::supports(&version) { &nodes[..] } else { &[] };
-            let inventory = Inventory {
-                nodes: nodes.clone(),
-                broker_version: version.clone(),
-                active_run: self.runs.active().map(|log| log.id.clone()).unwrap_or_default(),
-                snapshots_in_progress: snapshots.clone(),
-                ..self.cluster.inventory(vhost, readable, options).await?
-            };
-            let planned = tokio::task::block_in_place(|| planner::plan(&inventory, options, &self.settings.thresholds));
-            proposals.push(Proposal::new(&inventory, planned));
-        }
-        Ok(proposals)
-    }
-}
 
 impl Driver<'_> {
     /// Begins the pass that is wanted, or halts the run with its blockers.
@@ -85,13 +31,25 @@ impl Driver<'_> {
 
     /// Plans the pass's queues again, since clients could change anything until now.
     pub async fn plan_again(&self) -> Option<Work> {
-        let members = self.log.read(RunState::live_nodes).into_iter().map(|name| Member { name, running: false });
         let (direction, queues) = self.log.read(|state| {
             let pass = state.passes.last()?;
-            let chosen = pass.moves.iter().filter(|queue| !queue.is_rebuild() && queue.next.is_some());
+            let chosen = pass.moves.iter().filter(|queue| !queue.plan.is_rebuild() && queue.next.is_some());
             Some((pass.direction, chosen.map(|queue| queue.plan.queue.clone()).collect()))
         })?;
-        Some(self.propose(&members.collect::<Vec<_>>(), direction, Some(queues), true).await?.planned.work)
+        Some(self.propose(&self.members(), direction, Some(queues), true).await?.planned.work)
+    }
+
+    /// Journals the host's limits again: an early drain can take hours, and they are its operator's until the fence.
+    pub async fn note_limits(&self) {
+        let (members, options) = (self.members(), self.log.read(RunState::options));
+        let inventory = self.retry("plan", || self.inventory(&members, &options, Some(&[]))).await;
+        if let Some(limits) = inventory.ok().and_then(|inventory| inventory.vhost?.limits) {
+            self.log.append(Event::Limits(limits));
+        }
+    }
+
+    fn members(&self) -> Vec<Member> {
+        self.log.read(RunState::live_nodes).into_iter().map(|name| Member { name, running: false }).collect()
     }
 
     /// `queues` replaces the options' own choice.
@@ -180,7 +138,7 @@ impl Driver<'_> {
 /// The queues that a further pass would take. None before the first, whose options choose them.
 fn left_to_move(state: &RunState) -> Option<Vec<String>> {
     let (first, migrated) = (state.passes.first()?, state.migrated());
-    let chosen = first.moves.iter().filter(|queue| !queue.is_rebuild()).map(|queue| queue.plan.queue.as_str());
+    let chosen = first.moves.iter().filter(|queue| !queue.plan.is_rebuild()).map(|queue| queue.plan.queue.as_str());
     let forward = state.direction() == Direction::Forward;
     Some(chosen.filter(|queue| migrated.contains_key(queue) != forward).map(Into::into).collect())
 }

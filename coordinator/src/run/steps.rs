@@ -1,6 +1,5 @@
 //! One step of one move: journal it, have an agent take it, journal what came of it.
 
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use quorate_proto::failpoints::crash_at;
@@ -16,9 +15,8 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Driver<'_> {
     pub async fn take_step(&self, queue: &str) {
-        self.steps_in_flight.fetch_add(1, Ordering::Relaxed);
+        let _in_flight = self.steps_in_flight.token();
         let outcome = self.retry(&format!("queue {queue}"), || self.try_step(queue)).await;
-        self.steps_in_flight.fetch_sub(1, Ordering::Relaxed);
         let step = self.pass(|pass| pass.get(queue).and_then(|state| state.next)).unwrap_or_default();
         crash_at(&failpoint(step, "after"));
         if let Kind::Refused(why) = &outcome {

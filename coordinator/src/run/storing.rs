@@ -2,22 +2,22 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::select_all;
+use quorate_proto::Backoff;
 use quorate_proto::journal::RunState;
 use quorate_proto::v1::{WriteJournalRequest, entry::Event};
 use tokio::time::{sleep, timeout};
 
-use super::driver::{Driver, backoff};
+use super::driver::Driver;
 use crate::cluster::Agent;
 use crate::error::journal_failed;
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an entry that every agent should have waits for the last of them.
 const STRAGGLERS: Duration = Duration::from_millis(500);
-const MAX_GATHERING_MS: u32 = 40;
+const MAX_GATHERING_MS: u64 = 40;
 
 /// How many entries each copy holds.
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Driver<'_> {
     }
 
     async fn replicate(&self, agent: &Agent) -> Infallible {
-        let (mut lengths, mut position, mut waits) = (self.log.lengths(), 0, backoff());
+        let (mut lengths, mut position, mut waits) = (self.log.lengths(), 0, Backoff::default());
         loop {
             let _ = lengths.wait_for(|&length| length > position).await;
             let entries = self.log.entries_from(position);
@@ -55,22 +55,22 @@ impl Driver<'_> {
             let (authority, run_id) = (self.authority(), self.log.id.clone());
             let request = WriteJournalRequest { authority, run_id, position: position as u64, entries };
             if agent.within(WRITE_TIMEOUT, agent.client().write_journal(request)).await.is_ok() {
-                (position, waits) = (length, backoff());
+                (position, waits) = (length, Backoff::default());
                 self.stored.send_modify(|stored| _ = stored.by_agent.insert(agent.url.clone(), length));
                 self.gather().await;
             } else {
                 // It may have lost its disk.
                 position = 0;
-                sleep(waits.next().unwrap_or_default()).await;
+                sleep(waits.next_wait()).await;
             }
         }
     }
 
     /// Lets entries pile up between syncs. The more steps are in flight, the less the wait of any one matters.
     async fn gather(&self) {
-        let others = self.steps_in_flight.load(Ordering::Relaxed).saturating_sub(1);
+        let others = self.steps_in_flight.len().saturating_sub(1) as u64;
         if others > 0 {
-            sleep(Duration::from_millis(others.min(MAX_GATHERING_MS).into())).await;
+            sleep(Duration::from_millis(others.min(MAX_GATHERING_MS))).await;
         }
     }
 

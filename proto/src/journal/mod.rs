@@ -1,6 +1,7 @@
 //! A run's journal: how it is stored, and the state that its entries add up to.
 
 mod moves;
+mod pass;
 mod report;
 mod state;
 mod store;
@@ -8,5 +9,6 @@ mod store;
 mod tests;
 
 pub use moves::MoveState;
-pub use state::{Direction, Pass, RunState};
+pub use pass::{Direction, Pass};
+pub use state::RunState;
 pub use store::{Store, StoreError};

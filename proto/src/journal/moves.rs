@@ -58,7 +58,7 @@ impl MoveState {
             self.expected = self.manifest.messages() + plan.messages;
             plan.messages = self.expected;
             plan.bytes += self.manifest.bytes;
-            plan.within_budget = false;
+            plan.browsable = false;
             self.plan = plan;
             if self.next != Some(Step::Drain) {
                 self.go_to(Step::Drain);
@@ -143,10 +143,5 @@ impl MoveState {
     /// Whether the queue has its target's declaration and all of its messages.
     pub fn has_moved(&self) -> bool {
         self.started_at.is_some() && self.refused.is_none() && self.is_whole()
-    }
-
-    /// Whether the queue keeps its type, and moves only because of the queues that it feeds.
-    pub fn is_rebuild(&self) -> bool {
-        self.plan.source.as_ref().map(|source| &source.r#type) == self.plan.target.as_ref().map(|target| &target.r#type)
     }
 }

@@ -17,7 +17,7 @@ impl RunState {
         let mut seen = HashSet::new();
         let mut queues = Vec::new();
         for pass in self.passes.iter().rev().filter(|pass| pass.direction == self.direction()) {
-            let moves = pass.moves.iter().filter(|state| !(state.is_rebuild() && state.skipped.is_some()));
+            let moves = pass.moves.iter().filter(|state| !(state.plan.is_rebuild() && state.skipped.is_some()));
             queues.extend(moves.filter(|state| seen.insert(&state.plan.queue)).map(MoveState::progress));
             queues.extend(pass.work.skipped.iter().filter(|(name, _)| seen.insert(name)).map(|(name, reason)| {
                 QueueProgress {
@@ -117,7 +117,7 @@ impl MoveState {
             started_at: self.started_at,
             completed_at: self.completed_at,
             error: self.refused.clone().or_else(|| self.skipped.clone()).unwrap_or_default(),
-            rebuilt: self.is_rebuild(),
+            rebuilt: self.plan.is_rebuild(),
         }
     }
 }
@@ -130,6 +130,7 @@ impl Entry {
             Event::Started(started) => format!("started on {:?} by {}", started.vhost, started.actor),
             Event::Leased(leased) => format!("leased by coordinator {}", leased.coordinator),
             Event::Prepared(prepared) => format!("prepared; {:?}", prepared.limits.unwrap_or_default()),
+            Event::Limits(limits) => format!("{limits:?}"),
             Event::Marker(marker) => format!("{:?}", Marker::try_from(*marker).unwrap_or_default()),
             Event::Planned(work) => format!("planned {} moves", work.moves.len()),
             Event::Snapshot(snapshot) => format!("{snapshot:?}"),

@@ -68,9 +68,13 @@ pub fn is_loopback_host(host: &str) -> bool {
 
 /// A failed call in one line: the peer's own words, or what broke on the way there.
 pub fn explain(status: &Status) -> String {
-    match std::iter::successors(status.source(), |&cause| cause.source()).last() {
-        Some(root) => root.to_string(),
+    match status.source() {
+        Some(cause) => root_cause(cause),
         None if status.message().is_empty() => status.code().description().to_owned(),
         None => status.message().to_owned(),
     }
+}
+
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string()
 }

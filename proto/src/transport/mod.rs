@@ -9,7 +9,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use access::{Caller, Need, Peer, Role, authorize};
 use anyhow::ensure;
-pub use client::{Connection, explain, is_loopback_host};
+pub use client::{Connection, explain, is_loopback_host, root_cause};
 pub use server::{Listener, standard_routes};
 use tls::Tls;
 

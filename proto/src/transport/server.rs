@@ -153,6 +153,7 @@ pub fn standard_routes() -> (Routes, HealthReporter) {
 #[cfg(test)]
 mod tests {
     use tokio::io::AsyncReadExt;
+    use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
     use super::*;
     use crate::transport::SecurityArgs;
@@ -167,6 +168,23 @@ mod tests {
         assert_eq!(timeout(GREETING_TIMEOUT / 2, excess.read(&mut [0])).await??, 0);
         assert!(silent.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock));
         assert_eq!(timeout(GREETING_TIMEOUT * 3, silent.read(&mut [0])).await??, 0);
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_stream_too_many_waits_until_another_ends() -> anyhow::Result<()> {
+        let security = SecurityArgs { token: Some("token".into()), ..SecurityArgs::default() }.load()?;
+        let listener = security.bind("127.0.0.1:0".parse()?).await?;
+        let mut health = HealthClient::new(security.connect(&format!("http://{}", listener.local_addr()))?);
+        tokio::spawn(listener.serve(standard_routes().0.into_axum_router(), std::future::pending::<()>()));
+        let mut open = Vec::new();
+        for _ in 0..MAX_STREAMS_PER_CONNECTION {
+            open.push(health.watch(HealthCheckRequest::default()).await?);
+        }
+        let mut excess = pin!(health.watch(HealthCheckRequest::default()));
+        assert!(timeout(Duration::from_millis(300), &mut excess).await.is_err());
+        open.pop();
+        timeout(GREETING_TIMEOUT, excess).await??;
         Ok(())
     }
 }

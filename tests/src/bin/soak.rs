@@ -85,7 +85,8 @@ async fn main() -> Result<()> {
     println!("Seed {seed}");
     let binaries = Binaries::release_or(arguments.binaries.as_deref())?;
     let mut cluster = Cluster::start(&binaries, &Shape::default()).await?;
-    cluster.relaunch(&Launch::new().flag("--memory-budget", MEMORY_BUDGET), &Launch::new()).await?;
+    let limits = Launch::new().flag("--browse-limit", MEMORY_BUDGET).flag("--memory-budget", MEMORY_BUDGET);
+    cluster.relaunch(&limits, &Launch::new()).await?;
 
     let started = Instant::now();
     let mut tally = Tally::default();

@@ -1,3 +1,5 @@
+//! The coordinator's Prometheus gauges.
+
 use std::time::Duration;
 
 use quorate_proto::{metrics::Gauges, v1::RunStatus};

@@ -1,7 +1,7 @@
 //! What would make a move lose messages, whatever type the queue becomes.
 
 use quorate_proto::{
-    temporary_queue_name,
+    LOSSY_FOR_STAGING, temporary_queue_name,
     v1::{Declaration, Exchange, Queue, Staging},
 };
 
@@ -16,7 +16,6 @@ use crate::planner::{
 
 /// Stands for a run's start, and has as many digits.
 const SOME_TIMESTAMP: u64 = 1_800_000_000_000;
-const LOSSY_FOR_STAGING: [&str; 5] = ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"];
 
 pub struct Hazards<'a> {
     host: &'a Host<'a>,

@@ -43,7 +43,7 @@ fn reopening_early_leaves_out_the_queues_that_it_would_harm() {
     for (name, _, expected) in queues {
         assert_eq!((early.step(name).drain_early, early.step(name).refill_late), expected, "{name}");
     }
-    assert!(estimate(&early.work.moves) < estimate(&after.work.moves));
+    assert!(estimate(&early.work.moves, Staging::Spool) < estimate(&after.work.moves, Staging::Spool));
     assert_eq!(early.plan.limits.len(), after.plan.limits.len() + 1);
 }
 
@@ -88,7 +88,7 @@ proptest! {
 
     #[test]
     fn leaders_end_even_and_every_spool_has_a_second_node(
-        queues in prop::collection::vec((0..3usize, 0..400_000u64), 1..10),
+        queues in prop::collection::vec((0..3usize, 0..20_000_000u64), 1..10),
     ) {
         let mut setup = Setup::new();
         for (number, (node, messages)) in queues.into_iter().enumerate() {
@@ -105,7 +105,7 @@ proptest! {
         for step in moves {
             prop_assert!(!step.peer_node.is_empty() && step.peer_node != step.source_node);
             prop_assert!([&step.source_node, &step.peer_node].contains(&&step.target_node));
-            prop_assert_eq!(step.within_budget, step.messages * 1124 <= 256 << 20);
+            prop_assert_eq!(step.browsable, step.messages * 1124 <= 16 << 30);
         }
         setup.vhost.queues.reverse();
         prop_assert_eq!(setup.plan(), planned);

@@ -21,7 +21,7 @@ pub const MANY: [(usize, usize); 60] = [(3, 64); 60];
 
 /// The coordinator's flags in every fault test.
 pub fn small_budget() -> Launch {
-    Launch::new().flag("--memory-budget", "1MiB").flag("--lease", "2s")
+    Launch::new().flag("--browse-limit", "1MiB").flag("--memory-budget", "1MiB").flag("--lease", "2s")
 }
 
 /// Aborts a process at a failpoint: for one that every chunk passes, in mid-copy.

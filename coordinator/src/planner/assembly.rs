@@ -56,7 +56,8 @@ pub fn assemble(
         totals: Some(totals(&queues, host.inventory.offline)),
         queues,
         disks,
-        estimated_outage: (depths_are_known && !host.inventory.offline).then(|| estimate(&work.moves).into()),
+        estimated_outage: (depths_are_known && !host.inventory.offline)
+            .then(|| estimate(&work.moves, host.options.staging()).into()),
         companion_policies: companion::file(host, selection, &findings),
         limits: LIMITS.into_iter().chain(price).map(String::from).collect(),
         before_upgrade: Vec::new(),

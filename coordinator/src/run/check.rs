@@ -1,0 +1,64 @@
+//! Plans hosts as they are now, and changes nothing.
+
+use std::collections::HashSet;
+
+use quorate_proto::v1::{Inventory, Node, Options, Prepared, Selection, entry::Event};
+use tonic::Status;
+
+use super::Coordinator;
+use crate::error::invalid;
+use crate::planner::{self, Planned};
+
+/// A plan, and the entry that begins a pass with it.
+pub struct Proposal {
+    pub planned: Planned,
+    prepared: Prepared,
+}
+
+impl Proposal {
+    pub(super) fn new(inventory: &Inventory, planned: Planned) -> Self {
+        let limits = inventory.vhost.as_ref().and_then(|vhost| vhost.limits);
+        let nodes = inventory.nodes.iter().map(|node| node.name.clone()).collect();
+        Self { planned, prepared: Prepared { limits, nodes, work: None } }
+    }
+
+    pub(super) fn into_event(self) -> Event {
+        Event::Prepared(Prepared { work: Some(self.planned.work), ..self.prepared })
+    }
+}
+
+impl Coordinator {
+    pub async fn nodes(&self) -> Result<Vec<Node>, Status> {
+        Ok(self.cluster.nodes(&self.cluster.management.members().await?).await)
+    }
+
+    /// One for each selected virtual host.
+    pub async fn check(&self, selection: &Selection, options: &Options) -> Result<Vec<Proposal>, Status> {
+        planner::validate(options).map_err(invalid)?;
+        let vhosts = match (selection.all_vhosts, selection.vhosts.is_empty()) {
+            (true, true) => self.cluster.management.vhosts().await?,
+            (false, false) => selection.vhosts.clone(),
+            _ => return Err(invalid("name some virtual hosts, or ask for all of them, but not both")),
+        };
+        let (nodes, version, _) =
+            tokio::join!(self.nodes(), self.cluster.management.version(), self.runs.survey(&self.cluster.agents));
+        let (nodes, version) = (nodes?, version?);
+        let snapshots = self.cluster.snapshots_in_progress(&nodes, options.snapshot()).await?;
+
+        let (mut proposals, mut seen) = (Vec::new(), HashSet::new());
+        for vhost in vhosts.iter().filter(|&vhost| seen.insert(vhost)) {
+            // The probe reads the internals of the supported versions only.
+            let readable = if planner::supports(&version) { &nodes[..] } else { &[] };
+            let inventory = Inventory {
+                nodes: nodes.clone(),
+                broker_version: version.clone(),
+                active_run: self.runs.active().map(|log| log.id.clone()).unwrap_or_default(),
+                snapshots_in_progress: snapshots.clone(),
+                ..self.cluster.inventory(vhost, readable, options).await?
+            };
+            let planned = tokio::task::block_in_place(|| planner::plan(&inventory, options, &self.settings.thresholds));
+            proposals.push(Proposal::new(&inventory, planned));
+        }
+        Ok(proposals)
+    }
+}
