@@ -26,11 +26,20 @@ pub struct Shape {
     pub version: Option<&'static str>,
     /// TLS for Erlang distribution and all that Quorate says. The fixtures keep their plain listeners.
     pub tls: bool,
+    /// Lets `perf` name the Erlang functions.
+    pub profiled: bool,
 }
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { delay: Duration::ZERO, nodes: 3, configuration: String::new(), version: None, tls: false }
+        Self {
+            delay: Duration::ZERO,
+            nodes: 3,
+            configuration: String::new(),
+            version: None,
+            tls: false,
+            profiled: false,
+        }
     }
 }
 
@@ -73,7 +82,7 @@ impl Cluster {
             let agent = sandbox.admit(node.rabbitmqctl.with_path(&binaries.agent), "agent");
             agents.push(Process::new(directory, with_secrets(agent), flags));
             agent_ports.push(port);
-            agent_addresses.push(delay::address(port, shape.delay)?);
+            agent_addresses.push(delay::address(port, shape.delay));
             nodes.push(node);
         }
         let coordinator_port = sandbox.free_port()?;

@@ -10,19 +10,28 @@ use std::time::{Duration, Instant};
 pub(crate) const DISTANT: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 /// Where to reach `port` of 127.0.0.1 with `delay` in each direction, until this process ends.
-pub(crate) fn address(port: u16, delay: Duration) -> io::Result<SocketAddrV4> {
+pub(crate) fn address(port: u16, delay: Duration) -> SocketAddrV4 {
     if delay.is_zero() {
-        return Ok(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port));
+        return SocketAddrV4::new(Ipv4Addr::LOCALHOST, port);
     }
-    let listener = TcpListener::bind((DISTANT, port))?;
+    // A node checks at boot that its port is free on every address, so the far end has to be there first.
+    let listen =
+        move || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).and_then(|_| TcpListener::bind((DISTANT, port)));
     let link = move |near: TcpStream| {
         let far = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         carry(near.try_clone()?, far.try_clone()?, delay)?;
         carry(far, near, delay)
     };
     // A refused connection is the caller's to see: dropping it closes it.
-    thread::spawn(move || listener.incoming().flatten().for_each(|near| drop(link(near))));
-    Ok(SocketAddrV4::new(DISTANT, port))
+    thread::spawn(move || {
+        loop {
+            match listen() {
+                Ok(listener) => listener.incoming().flatten().for_each(|near| drop(link(near))),
+                Err(_) => thread::sleep(Duration::from_millis(20)),
+            }
+        }
+    });
+    SocketAddrV4::new(DISTANT, port)
 }
 
 fn carry(mut from: TcpStream, mut to: TcpStream, delay: Duration) -> io::Result<()> {

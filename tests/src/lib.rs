@@ -32,7 +32,7 @@ pub use node::{Node, Ports};
 pub use process::{Launch, Process, signal};
 pub use runs::outage;
 pub use vhost::Vhost;
-pub use wait::eventually;
+pub use wait::{be_patient_for, eventually};
 
 /// The RabbitMQ administrator and impersonator that Quorate and the fixtures log in as.
 pub const USERNAME: &str = "operator";

@@ -102,13 +102,14 @@ impl Node {
         fs::write(directory.join("enabled_plugins"), PLUGINS)?;
 
         let distribution_port = sandbox.free_port()?;
-        delay::address(distribution_port, shape.delay)?;
+        delay::address(distribution_port, shape.delay);
         let rabbitmqctl = erlang.with_path(installation.scripts.join("rabbitmqctl")).env("RABBITMQ_NODENAME", &name);
         let server = rabbitmqctl
             .with_path(installation.scripts.join("rabbitmq-server"))
             // Makes the script become the VM, so that signals reach the broker itself.
             .env("RUNNING_UNDER_SYSTEMD", true)
             .env("RABBITMQ_SCHEDULER_BIND_TYPE", "u")
+            .env("ERL_AFLAGS", if shape.profiled { "+JPperf map" } else { "" })
             .env("RABBITMQ_DIST_PORT", distribution_port)
             .env("RABBITMQ_CONFIG_FILE", directory.join("rabbitmq.conf").display())
             .env("RABBITMQ_CONFIG_FILES", directory.join("conf.d").display())

@@ -105,6 +105,16 @@ impl Vhost {
         self.queues().await?.remove(name).with_context(|| format!("there is no queue {name}"))
     }
 
+    /// The policy keys in effect on a quorum queue, once the statistics show it as one.
+    pub async fn effective_policy(&self, name: &str) -> Result<Value> {
+        eventually("the queue's policy", async || {
+            let mut queue = self.management.get(&["queues", &self.name, name]).await?;
+            ensure!(queue["type"] == "quorum" && !queue["effective_policy_definition"].is_null(), "it is {queue}");
+            Ok(queue["effective_policy_definition"].take())
+        })
+        .await
+    }
+
     /// The names of queues and exchanges, the bindings and the limits: what a migration leaves as it was.
     pub async fn topology(&self) -> Result<Vec<String>> {
         let mut lines: Vec<_> = self.queues().await?.keys().map(|name| format!("queue {name}")).collect();

@@ -1,12 +1,21 @@
 //! Waiting for a condition instead of for a time.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
+static PATIENCE: OnceLock<Duration> = OnceLock::new();
+
 /// Far more than any single event needs, so that only a hang reaches it.
 pub(crate) fn patience() -> Duration {
-    Duration::from_secs(std::env::var("QUORATE_TEST_PATIENCE").ok().and_then(|text| text.parse().ok()).unwrap_or(120))
+    let seconds = || std::env::var("QUORATE_TEST_PATIENCE").ok().and_then(|text| text.parse().ok());
+    *PATIENCE.get_or_init(|| Duration::from_secs(seconds().unwrap_or(120)))
+}
+
+/// For a program whose events are long. It has an effect only before the first wait.
+pub fn be_patient_for(patience: Duration) {
+    PATIENCE.get_or_init(|| patience);
 }
 
 /// Repeats `attempt` until it succeeds, and gives its last error if it never does.

@@ -1,6 +1,7 @@
 //! Times Quorate, the two-shovel procedure and the floor, side by side on one cluster.
 
 mod outage;
+mod profile;
 mod report;
 mod shovels;
 mod usage;
@@ -11,10 +12,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
+use profile::{Profile, Recording};
 use quorate_proto::v1::{CheckRequest, Options, Selection, Staging};
-use quorate_tests::{Backlogs, Binaries, Cluster, Shape, Vhost, outage, table, text};
+use quorate_tests::{Backlogs, Binaries, Cluster, Shape, Vhost, be_patient_for, outage, table, text};
 use usage::{Meter, Usage};
 use workloads::{Case, Workload};
+
+const LONGEST_MEASUREMENT: Duration = Duration::from_secs(1800);
 
 /// Times Quorate, the two-shovel procedure and the floor, side by side on one three-node cluster.
 #[derive(Parser)]
@@ -40,6 +44,12 @@ struct Arguments {
     /// Delay everything between nodes, and between agents, by so many milliseconds each way
     #[arg(long, default_value_t = 0, value_name = "MS")]
     delay_ms: u64,
+    /// TLS between the nodes, to the management API, and between Quorate's parts
+    #[arg(long)]
+    tls: bool,
+    /// Sample the whole machine with perf during each measurement, and keep the recordings here
+    #[arg(long, value_name = "DIR")]
+    profile: Option<PathBuf>,
     /// Give a quarter of the messages a routing key other than their queue's name
     #[arg(long)]
     other_keys: bool,
@@ -97,6 +107,7 @@ struct Measurement {
     /// Broker alarms that fired meanwhile.
     alarms: usize,
     quorate: Option<Observed>,
+    profile: Option<Profile>,
 }
 
 #[derive(Clone, Copy)]
@@ -111,7 +122,9 @@ struct Observed {
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let binaries = Binaries::release_or(arguments.binaries.as_deref())?;
-    let shape = Shape { delay: Duration::from_millis(arguments.delay_ms), ..Shape::default() };
+    let (delay, profiled) = (Duration::from_millis(arguments.delay_ms), arguments.profile.is_some());
+    let shape = Shape { delay, tls: arguments.tls, profiled, ..Shape::default() };
+    be_patient_for(LONGEST_MEASUREMENT);
     let mut cluster = Cluster::start(&binaries, &shape).await?;
     let tables = run(&mut cluster, &arguments).await.inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
     let version = cluster.management().get(&["overview"]).await?["rabbitmq_version"].take();
@@ -146,7 +159,13 @@ async fn run(cluster: &mut Cluster, arguments: &Arguments) -> Result<String> {
         contenders.rotate_left(1);
     }
     let method = format!("Medians of {} rounds; memory is the highest peak.", arguments.rounds);
-    Ok(format!("{method}\n\n{}", report::table(&cases, &measurements)))
+    let mut tables = format!("{method}\n\n{}", report::table(&cases, &measurements));
+    if arguments.profile.is_some() {
+        let profiles =
+            measurements.iter().filter_map(|it| Some(([it.case.name(), name(it.contender)], it.profile.as_ref()?)));
+        tables += &format!("\n\n{}", profile::table(profiles));
+    }
+    Ok(tables)
 }
 
 async fn measure(
@@ -165,13 +184,16 @@ async fn measure(
         backlogs.note_topology().await?;
         backlogs.host.synchronised().await?;
     }
+    let staged = |staging: Staging| Options { staging: staging.into(), ..Options::default() };
     let estimate = match contender {
-        Contender::Quorate => Some(estimate(cluster, &backlogs.host, Staging::Spool).await?),
-        Contender::QuorateQueue => Some(estimate(cluster, &backlogs.host, Staging::Queue).await?),
+        Contender::Quorate => Some(estimate(cluster, &backlogs.host, staged(Staging::Spool)).await?),
+        Contender::QuorateQueue => Some(estimate(cluster, &backlogs.host, staged(Staging::Queue)).await?),
         Contender::Shovels | Contender::Floor => None,
     };
     usage::wait_until_idle(cluster).await;
 
+    let record = |directory| Recording::start(directory, &format!("{}-{}", case.name(), name(contender)));
+    let recording = arguments.profile.as_deref().map(record).transpose()?;
     let (meter, alarms) = (Meter::start(cluster), usage::alarms(cluster));
     let started = Instant::now();
     match contender {
@@ -181,22 +203,25 @@ async fn measure(
         Contender::Floor => backlogs.fill(&quorum()).await?,
     }
     let (took, usage, alarms) = (started.elapsed(), meter.stop(cluster), usage::alarms(cluster) - alarms);
+    let profile = recording.map(Recording::stop).transpose()?;
     let quorate = match estimate {
         Some(estimate) => Some(Observed { outage: outage(&cluster.run_of(&backlogs.host).await?)?, estimate, usage }),
         None => None,
     };
 
-    if !arguments.no_read_back && contender != Contender::Floor {
+    // A shovel gives each message its queue's name as its key.
+    let altered = contender == Contender::Shovels && arguments.other_keys;
+    if !(arguments.no_read_back || altered || contender == Contender::Floor) {
         backlogs.expect("quorum").await?;
     }
     backlogs.host.delete().await?;
-    Ok(Measurement { case, contender, took, alarms, quorate })
+    Ok(Measurement { case, contender, took, alarms, quorate, profile })
 }
 
-async fn estimate(cluster: &Cluster, host: &Vhost, staging: Staging) -> Result<Duration> {
+async fn estimate(cluster: &Cluster, host: &Vhost, options: Options) -> Result<Duration> {
     let request = CheckRequest {
         selection: Some(Selection { vhosts: vec![host.name.clone()], all_vhosts: false }),
-        options: Some(Options { staging: staging.into(), ..Options::default() }),
+        options: Some(options),
     };
     let plan = cluster.api()?.check(request).await?.into_inner().plans.pop().context("there is no plan")?;
     Ok(plan.estimated_outage.context("the plan has no estimate")?.try_into()?)

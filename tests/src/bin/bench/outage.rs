@@ -5,10 +5,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use lapin::types::FieldTable;
+use quorate_proto::v1::{Options, Reopen};
 use quorate_tests::{Backlogs, Busy, Cluster};
 use tabled::{builder::Builder, settings::Style};
 
-use crate::{shovels, usage};
+use crate::{estimate, shovels, usage};
 
 const QUEUES: usize = 6;
 const BODY_BYTES: usize = 16 << 10;
@@ -30,6 +32,7 @@ pub struct Point {
     way: Way,
     mebibytes: usize,
     outage: f64,
+    estimate: Option<f64>,
     total: f64,
     /// The 99th percentile of the applications' confirms, in milliseconds.
     slow_confirm: Option<f64>,
@@ -49,7 +52,8 @@ pub async fn measure(cluster: &mut Cluster, backlogs: &[usize], read_back: bool)
 
 async fn measure_one(cluster: &mut Cluster, way: Way, mebibytes: usize, read_back: bool) -> Result<Point> {
     let sizes = [(((mebibytes << 20) / BODY_BYTES).div_ceil(QUEUES), BODY_BYTES); QUEUES];
-    let mut backlogs = Backlogs::load(cluster.vhost().await?, &sizes).await?;
+    let mut backlogs = Backlogs::prepare(cluster.vhost().await?, &sizes).await?;
+    backlogs.fill(&FieldTable::default()).await?;
     let mut applications = match way {
         // Shovels need the applications stopped from start to end, so their outage is their duration.
         Way::Shovels => Vec::new(),
@@ -57,6 +61,8 @@ async fn measure_one(cluster: &mut Cluster, way: Way, mebibytes: usize, read_bac
     };
     backlogs.note_topology().await?;
     backlogs.host.synchronised().await?;
+    let reopen = if way == Way::ReopenEarly { Reopen::Early } else { Reopen::After };
+    let estimate = estimate(cluster, &backlogs.host, Options { reopen: reopen.into(), ..Options::default() }).await?;
     usage::wait_until_idle(cluster).await;
 
     let work = async {
@@ -82,13 +88,15 @@ async fn measure_one(cluster: &mut Cluster, way: Way, mebibytes: usize, read_bac
         way,
         mebibytes,
         outage: applications.iter().map(Busy::longest_gap).max().unwrap_or(total).as_secs_f64(),
+        estimate: (way != Way::Shovels).then_some(estimate.as_secs_f64()),
         total: total.as_secs_f64(),
         slow_confirm: applications.iter().map(Busy::slow_confirm).max().map(|wait| wait.as_secs_f64() * 1000.0),
     })
 }
 
 pub fn table(points: &[Point]) -> String {
-    let headings = ["Backlog MiB", "Way", "Outage", "Shorter than shovels", "Seconds in all", "Confirm p99 ms"];
+    let headings =
+        ["Backlog MiB", "Way", "Outage", "Shorter than shovels", "Estimate", "Seconds in all", "Confirm p99 ms"];
     let mut table = Builder::from_iter([headings]);
     for round in points.chunks(WAYS.len()) {
         for (point, (_, name, _)) in round.iter().zip(WAYS) {
@@ -97,6 +105,7 @@ pub fn table(points: &[Point]) -> String {
                 name.into(),
                 format!("{:.2}", point.outage),
                 format!("{:.1}x", round[0].outage / point.outage),
+                point.estimate.map(|seconds| format!("{seconds:.1}")).unwrap_or_default(),
                 format!("{:.2}", point.total),
                 point.slow_confirm.map(|ms| format!("{ms:.0}")).unwrap_or_default(),
             ]);

@@ -7,12 +7,13 @@ use tabled::settings::Style;
 use crate::workloads::Case;
 use crate::{Contender, Measurement, name};
 
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
     "Workload",
     "Contender",
     "Seconds",
     "Range",
     "Speed vs shovels",
+    "Time vs floor",
     "Outage",
     "Estimate",
     "Alarms",
@@ -38,6 +39,7 @@ pub fn table(cases: &[Case], measurements: &[Measurement]) -> String {
                 format!("{seconds:.2}"),
                 format!("{fastest:.2}-{slowest:.2}"),
                 cell(median(seconds_of(Contender::Shovels)).map(|shovels| shovels / seconds), 2, "x"),
+                cell(median(seconds_of(Contender::Floor)).map(|floor| seconds / floor), 2, "x"),
                 cell(median(quorate().map(|run| run.outage.as_secs_f64())), 2, ""),
                 cell(median(quorate().map(|run| run.estimate.as_secs_f64())), 1, ""),
                 rounds_of(contender).map(|round| round.alarms).sum::<usize>().to_string(),
