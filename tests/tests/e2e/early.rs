@@ -5,6 +5,7 @@ use lapin::options::BasicAckOptions;
 use lapin::types::AMQPValue;
 use quorate_proto::v1::{Phase, RunStatus};
 use quorate_tests::{Backlogs, Busy, Cluster, Damage, Launch, Message, backlog, table};
+use serde_json::json;
 
 use crate::runner::shared;
 use crate::support::STAGES;
@@ -44,6 +45,19 @@ async fn in_mid_drain(cluster: &mut Cluster) -> Result<Backlogs> {
     agent_at(cluster, "agent.drain.acknowledged", 2).await?;
     ensure!(!backlogs.host.is_fenced().await?, "the host is fenced during the early drain");
     Ok(backlogs)
+}
+
+#[test]
+fn a_limit_that_is_set_during_the_early_drain_stays() {
+    shared(async |cluster| {
+        let mut backlogs = in_mid_drain(cluster).await?;
+        cluster.coordinator.pause()?;
+        let host = &backlogs.host;
+        host.management.put(&["vhost-limits", &host.name, "max-connections"], json!({"value": 77})).await?;
+        backlogs.note_topology().await?;
+        cluster.coordinator.unpause()?;
+        completes(cluster, &backlogs).await.map(drop)
+    });
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Mistakes of set-up: each gives one clear line, and changes nothing.
 
 use anyhow::Result;
+use quorate_proto::v1::{CheckRequest, Selection};
 use quorate_tests::{Backlogs, Cluster, Launch, Outcome, eventually};
+use tonic::Code;
 
 use crate::runner::shared;
 use crate::support::faults::load;
@@ -66,5 +68,15 @@ fn an_unknown_virtual_host() {
         one_line(cluster.quorate(&["migrate", "--vhost", "misspelt", "--yes"]).await?, &["misspelt"])?;
         assert_eq!(cluster.management().list(&["vhosts"]).await?.len(), 1);
         Ok(())
+    });
+}
+
+#[test]
+fn a_request_above_the_size_limit() {
+    shared(async |cluster| {
+        let selection = Some(Selection { vhosts: vec!["x".repeat(4 << 20)], all_vhosts: false });
+        let refusal = cluster.api()?.check(CheckRequest { selection, options: None }).await.unwrap_err();
+        assert!(refusal.code() == Code::OutOfRange && refusal.message().contains("4194304"), "{refusal}");
+        cluster.quorate(&["nodes"]).await?.exited(0).map(drop)
     });
 }

@@ -1,10 +1,11 @@
 //! A run with nothing in its way.
 
-use quorate_tests::{Backlogs, Message, Shape, backlog, outage, table, text};
+use quorate_tests::{Backlogs, Launch, Message, Shape, backlog, outage, table, text};
 use serde_json::json;
 
 use crate::runner::{disposable, shared};
 use crate::support::STAGES;
+use crate::support::faults::{EMPTY, WITHIN_BUDGET, begin, completes, slow_at};
 
 #[test]
 fn a_host_is_migrated_with_either_stage() {
@@ -22,6 +23,23 @@ fn a_host_is_migrated_with_either_stage() {
             host.expect_topology(&topology).await?;
         }
         Ok(())
+    });
+}
+
+#[test]
+fn only_a_queue_with_messages_gets_a_temporary_quorum_queue() {
+    shared(async |cluster| {
+        let (agents, options) = (slow_at(Launch::new(), "agent.swap.deleted", 3000), ["--staging", "queue"]);
+        let backlogs = begin(cluster, &Launch::new(), &agents, &[WITHIN_BUDGET, EMPTY], &options).await?;
+        for agent in &cluster.agents[..2] {
+            agent.reached("agent.swap.deleted", 1).await?;
+        }
+        let mut queues = backlogs.host.queues().await?;
+        queues.retain(|name, _| name.starts_with("tmp_"));
+        let found: Vec<_> =
+            queues.iter().map(|(name, queue)| (name.replace(char::is_numeric, "0"), &queue["type"])).collect();
+        assert_eq!(found, [("tmp_0000000000000_queue-0".into(), &json!("quorum"))]);
+        completes(cluster, &backlogs).await.map(drop)
     });
 }
 

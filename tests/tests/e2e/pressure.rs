@@ -92,6 +92,17 @@ fn no_queue_is_started_that_would_exceed_the_longest_outage() {
 }
 
 #[test]
+fn queues_that_each_fit_the_longest_outage_are_not_all_started_at_once() {
+    shared(async |cluster| {
+        let backlogs = load(cluster, &MANY).await?;
+        cluster.migrate(&backlogs.host, &["--max-outage", "1s"]).await?.exited(4)?.says("--max-outage")?;
+        // The estimate is over 20 ms a queue, and 48 could be under way together.
+        assert!(backlogs.count("quorum").await? <= 35);
+        backlogs.expect_whole().await
+    });
+}
+
+#[test]
 fn a_run_that_is_slower_than_planned_reopens_at_the_longest_outage() {
     shared(async |cluster| {
         let agents = slow_at(Launch::new(), "agent.swap.proved", 3000);

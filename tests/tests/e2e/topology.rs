@@ -5,13 +5,13 @@ use futures::{StreamExt, TryStreamExt};
 use lapin::ExchangeKind;
 use lapin::options::ExchangeDeclareOptions;
 use lapin::types::AMQPValue;
-use quorate_tests::{Cluster, Launch, Message, Vhost, backlog, ensure_same, table, text};
+use quorate_tests::{Backlogs, Cluster, Launch, Message, Vhost, backlog, ensure_same, table, text};
 use serde_json::json;
 
 use crate::messages::every_type;
 use crate::runner::shared;
 use crate::support::STAGES;
-use crate::support::faults::slow_at;
+use crate::support::faults::{completes, crash_at, slow_at, start};
 
 /// The host's bindings as Erlang terms, since JSON would lose their types.
 async fn exact_bindings(cluster: &Cluster, host: &Vhost) -> Result<String> {
@@ -201,6 +201,20 @@ fn classic_arguments_are_dropped_and_all_others_kept() {
         let consumer = client.channel.basic_consume("orders", "", Default::default(), table([])).await?;
         let found: Vec<_> = consumer.take(10).map_ok(Message::from).try_collect().await?;
         ensure_same(&backlog("orders", 10, 64), &found)
+    });
+}
+
+#[test]
+fn hundreds_of_bindings_survive_a_crash_in_the_swap() {
+    shared(async |cluster| {
+        cluster.relaunch(&Launch::new(), &crash_at(Launch::new(), "agent.swap.bound")).await?;
+        let mut backlogs = Backlogs::prepare(cluster.vhost().await?, &[(10, 64)]).await?;
+        backlogs.queues[0].extra_bindings = 300;
+        backlogs.fill(&table([])).await?;
+        backlogs.note_topology().await?;
+        start(cluster, &backlogs.host, &[]).await?;
+        assert_eq!(completes(cluster, &backlogs).await?, 1);
+        Ok(())
     });
 }
 

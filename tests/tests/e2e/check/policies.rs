@@ -1,8 +1,7 @@
 //! Policies that would apply differently to a quorum queue.
 
-use anyhow::{Result, ensure};
 use quorate_proto::v1::{Finding, Severity};
-use quorate_tests::{Vhost, backlog, eventually, table, text};
+use quorate_tests::{backlog, table, text};
 use serde_json::{Value, json};
 
 use super::{blocked, finding, import_companions, names, plan};
@@ -11,15 +10,6 @@ use crate::runner::shared;
 fn changes(finding: &Finding) -> Vec<[&str; 3]> {
     let all = finding.samples.iter().flat_map(|sample| &sample.changes);
     all.map(|change| [&*change.key, &change.before, &change.after]).collect()
-}
-
-async fn effective(host: &Vhost, queue: &str, key: &str) -> Result<Value> {
-    eventually("the queue's policy", async || {
-        let queue = host.management.get(&["queues", &host.name, queue]).await?;
-        ensure!(queue["type"] == "quorum" && !queue["effective_policy_definition"].is_null(), "it is {queue}");
-        Ok(queue["effective_policy_definition"][key].clone())
-    })
-    .await
 }
 
 #[test]
@@ -55,8 +45,8 @@ fn falling_through_to_a_hidden_ttl_blocks_until_a_companion_hides_it_again() {
         assert_eq!(changes(&blocked(cluster, &host, &[], "policy-change").await?), [["message-ttl", "", "60000"]]);
         import_companions(cluster, &host, &[]).await?;
         cluster.migrate(&host, &[]).await?.exited(0)?;
-        assert_eq!(effective(&host, "orders", "message-ttl").await?, Value::Null);
-        assert_eq!(effective(&host, "existing", "message-ttl").await?, 60000);
+        assert_eq!(host.effective_policy("orders").await?["message-ttl"], Value::Null);
+        assert_eq!(host.effective_policy("existing").await?["message-ttl"], 60000);
         host.expect("orders", "quorum", &orders).await
     });
 }
@@ -72,7 +62,7 @@ fn an_operator_policy_gets_an_operator_policy_as_its_companion() {
         import_companions(cluster, &host, &[]).await?;
         cluster.migrate(&host, &[]).await?.exited(0)?;
         assert_eq!(host.management.list(&["operator-policies", &host.name]).await?.len(), 2);
-        assert_eq!(effective(&host, "orders", "max-length").await?, 500);
+        assert_eq!(host.effective_policy("orders").await?["max-length"], 500);
         Ok(())
     });
 }
@@ -146,7 +136,7 @@ fn a_tie_is_predicted_as_the_broker_breaks_it() {
         finding(&plan, "policy-tie", Severity::Warning)?;
         let change = finding(&plan, "policy-change", Severity::Blocker)?;
         cluster.migrate(&host, &["--accept", "policy-change"]).await?.exited(0)?;
-        assert_eq!(effective(&host, "orders", "max-length").await?.to_string(), changes(&change)[0][2]);
+        assert_eq!(host.effective_policy("orders").await?["max-length"].to_string(), changes(&change)[0][2]);
         Ok(())
     });
 }

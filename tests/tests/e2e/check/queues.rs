@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use quorate_proto::v1::{Severity, Verdict};
-use quorate_tests::{backlog, table, text};
+use quorate_tests::{backlog, eventually, table, text};
 use serde_json::json;
 
 use super::{blocked, declare_with, failed, finding, names, number, plan};
@@ -43,7 +43,11 @@ fn unsuitable_queues_block_or_stay_classic_and_whole() {
         for queue in &unsuitable {
             host.expect(queue, "classic", &backlog(queue, 20, 64)).await?;
         }
-        Ok(())
+
+        // Emptying it has synchronised its mirrors.
+        eventually("the mirrors", async || cluster.check(&host, &["--queue", "lagging"]).await?.exited(0)).await?;
+        cluster.migrate(&host, &["--skip-unsuitable"]).await?.exited(0)?;
+        host.expect("lagging", "quorum", &[]).await
     });
 }
 
@@ -61,13 +65,14 @@ fn accepted_ttl_and_expiry_migrate() {
 }
 
 #[test]
-fn transient_and_server_named_queues_are_reported_and_left_whole() {
+fn transient_exclusive_and_server_named_queues_are_reported() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;
         let client = host.connect().await?;
         declare_with(&client, "transient", |options| options.durable = false).await?;
         client.declare("", table([])).await?;
         let generated = host.queues().await?.into_keys().next().context("no queue")?;
+        declare_with(&client, "private", |options| options.exclusive = true).await?;
         let left = [(generated.as_str(), "reserved-name"), ("transient", "not-durable")];
         for (queue, _) in left {
             host.publish("", &backlog(queue, 20, 64)).await?;
@@ -77,7 +82,8 @@ fn transient_and_server_named_queues_are_reported_and_left_whole() {
         let plan = plan(cluster, &host, &[]).await?;
         assert_eq!(finding(&plan, "cannot-be-quorum", Severity::Warning)?.count, 2);
         let ineligible = plan.queues.iter().filter(|queue| queue.verdict() == Verdict::Ineligible);
-        assert_eq!(ineligible.map(|queue| (&*queue.name, &*queue.reasons[0].code)).collect::<Vec<_>>(), left);
+        let reasons: Vec<_> = ineligible.map(|queue| (&*queue.name, &*queue.reasons[0].code)).collect();
+        assert_eq!(reasons, [left[0], ("private", "exclusive"), left[1]]);
 
         cluster.migrate(&host, &[]).await?.exited(0)?;
         for (queue, _) in left {

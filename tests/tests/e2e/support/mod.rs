@@ -1,5 +1,6 @@
 //! Clients and helpers that only the tests need.
 
+pub mod application;
 pub mod browser;
 pub mod faults;
 pub mod protocols;
