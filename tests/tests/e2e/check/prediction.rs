@@ -61,7 +61,8 @@ const APPLY_EACH_SET: &str = r#"
     ok = file:write_file(File, rabbit_json:encode(lists:map(Observe, rabbit_json:decode(Input)))).
 "#;
 
-fn random_definition(random: &mut SmallRng, is_operator: bool) -> Value {
+/// `known` lists the keys that this release of the broker takes in that kind of policy.
+fn random_definition(random: &mut SmallRng, known: &str) -> Value {
     let amount = random.random_range(1..=4);
     let mut choices = vec![
         json!({"max-length": amount}),
@@ -81,7 +82,7 @@ fn random_definition(random: &mut SmallRng, is_operator: bool) -> Value {
         json!({"max-age": "1D"}),
         json!({"alternate-exchange": "spare"}),
     ];
-    choices.truncate(if is_operator { 8 } else { choices.len() });
+    choices.retain(|choice| choice.as_object().into_iter().flatten().all(|(key, _)| known.contains(key)));
     let mirroring = [
         json!({"ha-mode": "all", "ha-sync-mode": "automatic"}),
         json!({"ha-mode": "exactly", "ha-params": amount, "ha-sync-mode": "manual"}),
@@ -93,7 +94,7 @@ fn random_definition(random: &mut SmallRng, is_operator: bool) -> Value {
     parts.filter_map(Value::as_object).flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-fn random_set(random: &mut SmallRng) -> Vec<Value> {
+fn random_set(random: &mut SmallRng, known: &[String; 2]) -> Vec<Value> {
     let scopes = ["all", "queues", "queues", "classic_queues", "quorum_queues", "streams"];
     let policy = |name: usize, component: &str, value| json!({"name": format!("p{name}"), "component": component, "value": value});
     let fallback = json!({"pattern": "", "apply-to": "all", "priority": -1, "definition": {"ha-mode": "all"}});
@@ -106,7 +107,7 @@ fn random_set(random: &mut SmallRng) -> Vec<Value> {
             "pattern": patterns.choose(random),
             "apply-to": scopes[usize::from(is_operator)..].choose(random),
             "priority": random.random_range(0..3),
-            "definition": random_definition(random, is_operator),
+            "definition": random_definition(random, &known[usize::from(is_operator)]),
         });
         set.push(policy(name, if is_operator { "operator_policy" } else { "policy" }, value));
     }
@@ -152,8 +153,11 @@ fn effective_policies_are_predicted_exactly() {
             host.declare(&format!("c:{name}"), table([])).await?;
             host.declare(&format!("q:{name}"), table([("x-queue-type", text("quorum"))])).await?;
         }
+        let keys_of = async |kind| cluster.nodes[0].eval(&format!("rabbit_registry:lookup_all({kind}).")).await;
+        let known = [keys_of("policy_validator").await?, keys_of("operator_policy_validator").await?];
+        assert!(known.iter().all(|keys| keys.contains("message-ttl")), "{known:?}");
         let mut random = SmallRng::seed_from_u64(3);
-        let sets: Vec<_> = (0..SETS).map(|_| random_set(&mut random)).collect();
+        let sets: Vec<_> = (0..SETS).map(|_| random_set(&mut random, &known)).collect();
         let file = cluster.directory().join("policies.json");
         fs::write(&file, json!(sets).to_string())?;
         cluster.nodes[0].eval(&format!("File = {file:?}, {APPLY_EACH_SET}")).await?;
