@@ -1,7 +1,7 @@
 //! Hosts built like real ones, migrated by following what Quorate prints, while their own client libraries run.
 
 use anyhow::Result;
-use quorate_tests::{Cluster, Launch, Vhost};
+use quorate_tests::{Cluster, Launch, Vhost, eventually};
 use serde_json::json;
 
 use crate::runner::shared;
@@ -84,8 +84,11 @@ fn openstack_services_keep_their_ttl_and_expiry_and_their_transient_queues() {
             .says("--accept message-ttl")?
             .says("--accept queue-expiry")?;
         cluster.nodes[0].ctl(&["import_definitions", &file]).await?;
+        // The import goes on after the command has returned.
+        let accept = ["--accept", "message-ttl", "--accept", "queue-expiry"];
+        eventually("the import", async || cluster.check(&host, &accept).await?.exited(0)).await?;
         let policies = host.management.get(&["policies", &host.name]).await?;
-        cluster.migrate(&host, &["--accept", "message-ttl", "--accept", "queue-expiry"]).await?.exited(0)?;
+        cluster.migrate(&host, &accept).await?.exited(0)?;
 
         assert_eq!(quorum_queues(&host).await?, ["compute", "compute.host-1"]);
         assert_eq!(host.management.get(&["policies", &host.name]).await?, policies);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use quorate_tests::{Backlog, Backlogs, Client, Node};
+use quorate_tests::{Backlog, Backlogs, Client, Node, eventually};
 use serde_json::json;
 
 use crate::quorum;
@@ -59,6 +59,11 @@ impl Route<'_> {
             anyhow::Ok(())
         };
         tokio::time::timeout(SHOVEL_LIMIT, arrived).await.context("the shovel did not finish")??;
-        self.node.management.delete(&path).await
+        // With several shovels stopping at once, the broker now and then answers 500.
+        eventually("the shovel to be deleted", async || match self.node.management.delete(&path).await {
+            Err(error) if !error.to_string().contains("gave 404") => Err(error),
+            _ => Ok(()),
+        })
+        .await
     }
 }
