@@ -1,4 +1,4 @@
-"""What the applications share. Each prints `sent N` once the broker has confirmed job N, and `done N` on handling it."""
+"""Each application prints `sent N` once the broker has confirmed job N, and `done N` on handling it."""
 
 import itertools
 import os
