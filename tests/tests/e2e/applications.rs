@@ -34,7 +34,7 @@ fn celery_workers_give_up_global_qos_first_and_then_work_through_the_run() {
         assert_eq!(host.queue("celery").await?["type"], "classic");
         cluster.migrate(&host, &[]).await?.exited(0)?;
         assert_eq!(host.queue("celery").await?["type"], "quorum");
-        sender.is_served_by(&[&old_worker, &worker]).await
+        sender.expect_served_by(&[&old_worker, &worker]).await
     });
 }
 
@@ -57,7 +57,7 @@ fn jobs_on_a_ladder_of_delay_queues_all_arrive_and_none_early() {
         cluster.migrate(&host, &["--accept", "message-ttl"]).await?.exited(0)?;
 
         assert_eq!(quorum_queues(&host).await?.len(), 29);
-        sender.is_served_by(&[&worker]).await?;
+        sender.expect_served_by(&[&worker]).await?;
         assert_eq!(worker.jobs("early"), [0; 0]);
         host.expect_topology(&topology).await
     });
@@ -95,6 +95,6 @@ fn openstack_services_keep_their_ttl_and_expiry_and_their_transient_queues() {
         assert_eq!(host.queue("network").await?["type"], "classic");
         assert_eq!(host.effective_policy("compute").await?, json!({"message-ttl": 600_000, "expires": 3_600_000}));
         assert_eq!(host.management.get(&["policies", &host.name, "quorate-ha-all"]).await?["pattern"], pattern);
-        sender.is_served_by(&[&worker]).await
+        sender.expect_served_by(&[&worker]).await
     });
 }

@@ -29,7 +29,7 @@ impl Application {
     }
 
     /// Lets this sender go on a little, stops it, and waits until the workers have done every job that it sent.
-    pub async fn is_served_by(mut self, workers: &[&Self]) -> Result<()> {
+    pub async fn expect_served_by(mut self, workers: &[&Self]) -> Result<()> {
         self.goes_on("sent", 50).await?;
         self.0.kill();
         eventually("every job to be done", async || {
