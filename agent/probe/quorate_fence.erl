@@ -1,7 +1,7 @@
 %% Keeps clients out of a virtual host, and lets them back in. Every operation is safe to repeat.
 -module(quorate_fence).
 
--export([refuse/1, close/1, lift/1, set_default_queue_type/1, connections/1]).
+-export([refuse/1, close/1, lift/1, connections/1]).
 -export([local_connections/1, close_local/1, set_listeners/1, keep_alive/2]).
 
 %% The queue limit is lifted too: nobody else can declare now, and a host at its limit has no room for a stage.
@@ -30,29 +30,10 @@ set_limits(Vhost, Limits) ->
              [] -> clear_limits(Vhost, rabbit_runtime_parameters:list(Vhost, <<"vhost-limits">>));
              Set -> rabbit_vhost_limit:set(Vhost, Set, <<"quorate">>)
          end,
-    sync_metadata().
+    quorate_disk:sync().
 
 clear_limits(_, []) -> ok;
 clear_limits(Vhost, _) -> rabbit_vhost_limit:clear(Vhost, <<"quorate">>).
-
-%% Mnesia commits without syncing its log, and a fence must survive a crash.
-sync_metadata() ->
-    _ = erpc:multicall(mnesia:system_info(running_db_nodes), mnesia, sync_log, [], 15000),
-    ok.
-
-%% Changes that one key, which the HTTP API cannot do. An empty type removes it.
--spec set_default_queue_type(quorate_probe:json()) -> quorate_probe:json().
-set_default_queue_type(#{<<"vhost">> := Vhost, <<"type">> := Type}) ->
-    Change = fun(Record) ->
-                     Others = maps:remove(default_queue_type, vhost:get_metadata(Record)),
-                     vhost:set_metadata(Record, case Type of
-                                                    <<>> -> Others;
-                                                    _ -> Others#{default_queue_type => Type}
-                                                end)
-             end,
-    _ = rabbit_db_vhost:update(Vhost, Change),
-    sync_metadata(),
-    #{}.
 
 %% Every listener but those for management, metrics and clustering.
 -spec set_listeners(suspend_listener | resume_listener) -> ok.

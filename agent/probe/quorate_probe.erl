@@ -91,7 +91,7 @@ answer(<<"forget">>, Request) -> quorate_ledger:forget(Request);
 answer(<<"refuse">>, Request) -> quorate_fence:refuse(Request);
 answer(<<"close">>, Request) -> quorate_fence:close(Request);
 answer(<<"lift">>, Request) -> quorate_fence:lift(Request);
-answer(<<"default_queue_type">>, Request) -> quorate_fence:set_default_queue_type(Request).
+answer(<<"default_queue_type">>, Request) -> quorate_vhost:set_default_queue_type(Request).
 
 -spec reply(gen_tcp:socket(), json()) -> ok.
 reply(Socket, Value) ->

@@ -15,9 +15,10 @@ use tokio::{io::AsyncReadExt, process::Command, sync::watch, time};
 use super::probe::Endpoint;
 
 const LOADER: &str = include_str!("../../probe/load.eval");
-const MODULES: [&str; 9] = [
+const MODULES: [&str; 11] = [
     include_str!("../../probe/quorate_browse.erl"),
     include_str!("../../probe/quorate_channel.erl"),
+    include_str!("../../probe/quorate_disk.erl"),
     include_str!("../../probe/quorate_fence.erl"),
     include_str!("../../probe/quorate_inventory.erl"),
     include_str!("../../probe/quorate_json.erl"),
@@ -25,6 +26,7 @@ const MODULES: [&str; 9] = [
     include_str!("../../probe/quorate_node.erl"),
     include_str!("../../probe/quorate_probe.erl"),
     include_str!("../../probe/quorate_queue.erl"),
+    include_str!("../../probe/quorate_vhost.erl"),
 ];
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);

@@ -34,6 +34,14 @@ impl Default for Thresholds {
     }
 }
 
+impl Thresholds {
+    /// For the plans that a run makes behind its fence. A node that restarts then upsets the leaders' balance, which
+    /// endangers no move.
+    pub fn once_admitted(&self) -> Self {
+        Self { max_leader_skew: f64::INFINITY, ..self.clone() }
+    }
+}
+
 /// Says what is wrong with the options, if anything.
 pub fn validate(options: &Options) -> Result<(), String> {
     options.accept.iter().try_for_each(|code| validate_accepted(code))?;

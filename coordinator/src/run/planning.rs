@@ -66,10 +66,10 @@ impl Driver<'_> {
             Ok(inventory) => inventory,
             Err(gone) => return self.halt(Halted { reason: gone, blockers: Vec::new() }).await,
         };
-        let thresholds = &mut self.coordinator.settings.thresholds.clone();
+        let thresholds = &self.coordinator.settings.thresholds;
+        let thresholds = &if fenced { thresholds.once_admitted() } else { thresholds.clone() };
         if fenced {
-            // The run has been admitted. A node that restarts now upsets both of these, and neither endangers a move.
-            thresholds.max_leader_skew = f64::INFINITY;
+            // The run has been admitted, and the mirror of a node that restarts now endangers no move.
             inventory.vhost.iter_mut().flat_map(|vhost| &mut vhost.queues).for_each(|q| q.unsynchronised.clear());
         }
 
