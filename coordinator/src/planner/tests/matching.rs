@@ -17,6 +17,41 @@ fn topic_matches(pattern: &[&str], key: &[&str]) -> bool {
     }
 }
 
+/// Each answer is that of `re:run/2` in Erlang 26.
+#[test]
+fn patterns_are_read_as_the_broker_reads_them() {
+    for (pattern, matched, unmatched) in [
+        (r"^[\w-.]+$", "a-b.c", "a,b"),
+        (r"^[[:digit:]-z]+$", "1-z", "a"),
+        (r"^\m[\A]\y$", "mAy", "may"),
+        ("^a{,2}$", "a{,2}", "aa"),
+        ("^a{ 2}$", "a{ 2}", "aa"),
+        ("^caf..$", "café", "cafe"),
+        (r"^\w+$", "menú", "menü"),
+        (r"^[^\W]+$", "menú", "menü"),
+        (r"men\b", "men.", "menü"),
+        ("^[[:upper:]]", "é", "e"),
+        (r"(?i)^\xe3", "é", "e"),
+        ("(*UTF8)^caf.$", "café", "caféé"),
+        ("^(a|ab)(?1)c", "aac", "aabc"),
+        ("(?x) a # [ \n \\w", "aé", "a."),
+        ("a(*COMMIT)b", "ab", "acab"),
+        ("a\0b", "a", "b"),
+    ] {
+        let patterns = Patterns::new([pattern]);
+        let outcome = (patterns.matching(matched), patterns.matching(unmatched), patterns.unreadable());
+        assert_eq!(outcome, (vec![0], vec![], vec![]), "{pattern}");
+    }
+}
+
+#[test]
+fn a_runaway_pattern_is_reported_and_not_tried_again() {
+    let patterns = Patterns::new(["^(a+)+$", "((?1))", "a"]);
+    assert_eq!(patterns.matching(&format!("{}!", "a".repeat(60))), [2]);
+    assert_eq!(patterns.unreadable(), [0, 1]);
+    assert_eq!(patterns.matching("a"), [2]);
+}
+
 proptest! {
     #![proptest_config(super::seeded())]
 
@@ -39,12 +74,12 @@ proptest! {
     }
 
     #[test]
-    fn a_loosened_pattern_hides_no_match(
-        parts in words(&["a", "b+", "^", "$", "(?!ab)", "(?<=a)", "(a|b)\\1", "|", "a*+", "(?>a|ab){2}", "\\b", "."]),
-        name in "[ab.]{0,6}",
+    fn the_shortcut_for_a_plain_start_hides_no_match(
+        parts in words(&["a", "ab", "b?", "b*", "a{0}", "a(?#)?", r"b\E*", "|", "(?i)", "."]),
+        name in "[abA.]{0,6}",
     ) {
-        let pattern = parts.concat();
-        let expected = fancy_regex::Regex::new(&pattern).unwrap().is_match(&name).unwrap();
+        let pattern = format!("^{}", parts.concat());
+        let expected = pcre2::bytes::Regex::new(&pattern).unwrap().is_match(name.as_bytes()).unwrap();
         prop_assert_eq!(Patterns::new([pattern.as_str()]).matching(&name).len(), usize::from(expected));
     }
 
