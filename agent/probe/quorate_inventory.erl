@@ -83,7 +83,7 @@ leader(Pid) when is_pid(Pid) -> node(Pid);
 leader(_) -> none.
 
 live_state(Queue) ->
-    #{ready := Ready} = Depth = quorate_queue:depth(Queue),
+    #{ready := Ready} = Depth = quorate_queue:depth_with_redelivered(Queue),
     {resource, _, _, Name} = Resource = amqqueue:get_name(Queue),
     Channels = [element(1, Consumer) || Consumer <- rabbit_amqqueue:consumers(Queue)],
     Exclusive = Channels =/= [] andalso amqqueue:get_type(Queue) =:= rabbit_classic_queue

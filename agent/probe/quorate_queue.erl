@@ -1,7 +1,7 @@
 %% One queue's exact state, read from its own process and never from statistics.
 -module(quorate_queue).
 
--export([take_over/1, may_be_plugged/1, restore_ring/1, definition/1, depth/1, head_expires/1]).
+-export([take_over/1, may_be_plugged/1, restore_ring/1, definition/1, depth_with_redelivered/1, head_expires/1]).
 
 -type queue() :: tuple().
 
@@ -104,6 +104,14 @@ placement(Type, _) ->
 
 pids(Pids) when is_list(Pids) -> Pids;
 pids(_) -> [].
+
+%% Must run on the leader's node.
+-spec depth_with_redelivered(queue()) -> quorate_probe:json() | undefined.
+depth_with_redelivered(Queue) ->
+    case depth(Queue) of
+        #{ready := Ready} = Depth when Ready > 0 -> Depth#{redelivered => quorate_backlog:redelivered(Queue)};
+        Other -> Other
+    end.
 
 %% Fails when the queue does not answer: a passive declare would say 0.
 -spec depth(queue()) -> quorate_probe:json() | undefined.

@@ -15,7 +15,8 @@ use tokio::{io::AsyncReadExt, process::Command, sync::watch, time};
 use super::probe::Endpoint;
 
 const LOADER: &str = include_str!("../../probe/load.eval");
-const MODULES: [&str; 11] = [
+const MODULES: [&str; 12] = [
+    include_str!("../../probe/quorate_backlog.erl"),
     include_str!("../../probe/quorate_browse.erl"),
     include_str!("../../probe/quorate_channel.erl"),
     include_str!("../../probe/quorate_disk.erl"),

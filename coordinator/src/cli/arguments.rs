@@ -115,6 +115,9 @@ pub struct ResumeArgs {
     /// Give up on a lost node, and use the other spool copies (repeatable)
     #[arg(long, value_name = "NAME")]
     pub without_node: Vec<String>,
+    /// Give up the messages of every stage that the stopped run could not put back
+    #[arg(long)]
+    pub discard_stages: bool,
     /// Return once the request is accepted
     #[arg(long)]
     pub detach: bool,

@@ -59,6 +59,7 @@ fn one_move(host: &Host, subject: &Subject, target: &Declaration, group: u32) ->
         // An unknown depth blocks the plan, so these zeros never reach the executor.
         messages: subject.messages().unwrap_or(0),
         bytes: subject.bytes().unwrap_or(0),
+        redelivered: subject.queue.depth.map_or(0, |depth| depth.redelivered),
         source_node: subject.queue.leader.clone(),
         target_node: subject.queue.leader.clone(),
         group,
