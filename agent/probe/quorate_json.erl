@@ -13,12 +13,17 @@ text(Data) ->
         _ -> << <<Byte/utf8>> || <<Byte>> <= iolist_to_binary(Data) >>
     end.
 
--spec arguments([{binary(), atom(), term()}]) -> [quorate_probe:json()].
+-spec arguments([tuple()]) -> [quorate_probe:json()].
 arguments(Table) ->
-    [#{name => text(Name),
-       value => typed_value(Type, Value),
-       encoded => base64:encode(rabbit_binary_generator:generate_table([Entry]))}
-     || {Name, Type, Value} = Entry <- Table].
+    [argument(Entry) || Entry <- Table].
+
+argument({Name, Type, Value} = Entry) when is_binary(Name) ->
+    #{name => text(Name),
+      value => typed_value(Type, Value),
+      encoded => base64:encode(rabbit_binary_generator:generate_table([Entry]))};
+%% MQTT 5 keeps a record among a binding's arguments, which has no form in AMQP.
+argument(Record) ->
+    #{name => text(element(1, Record)), value => typed_value(record, Record)}.
 
 typed_value(longstr, Value) -> #{text => text(Value)};
 typed_value(bool, Value) -> #{flag => Value};

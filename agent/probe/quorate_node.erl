@@ -21,6 +21,10 @@ health(Request) ->
                           lists:prefix("rabbitmq_", atom_to_list(Name))],
       loopback_users => [quorate_json:text(User) || User <- application:get_env(rabbit, loopback_users, [])],
       boot_definitions => boot_definitions(),
+      overwriting_interceptors => overwriting_interceptors(),
+      death_counts_restart => rabbit_feature_flags:is_enabled(message_containers) =:= true
+                                  andalso rabbit_feature_flags:is_enabled(message_containers_deaths_v2) =/= true,
+      default_queue_type => quorate_vhost:type_name(application:get_env(rabbit, default_queue_type, undefined)),
       max_message_size => max_message_size(),
       quorum_group_size => quorum_group_size(),
       wal_max_bytes => maps:get(wal_max_size_bytes, ra_system:fetch(quorum_queues)),
@@ -28,6 +32,12 @@ health(Request) ->
 
 number(Value) when is_integer(Value) -> Value;
 number(_) -> undefined.
+
+%% What a plugin's interceptor does to a publish is unknown, so it is taken to overwrite.
+overwriting_interceptors() ->
+    [Name || {Name, true} <- persistent_term:get({rabbit, incoming_message_interceptors}, [])]
+        ++ [Module || {_, Module} <- rabbit_registry:lookup_all(channel_interceptor),
+                      lists:member('basic.publish', Module:applies_to())].
 
 boot_definitions() ->
     Modern = application:get_env(rabbit, definitions, []),

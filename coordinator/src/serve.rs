@@ -53,9 +53,10 @@ struct Limits {
     /// A backlog that is consumed has at most a quarter of this unacknowledged
     #[arg(long, default_value_t = ByteSize(Thresholds::default().memory_budget), value_name = "SIZE")]
     memory_budget: ByteSize,
-    /// Block when a node leads more than this many times the average share of a host's mirrored queues
-    #[arg(long, default_value_t = Thresholds::default().max_leader_skew, value_name = "RATIO")]
-    max_leader_skew: f64,
+    /// Block when a node leads more than this many times the average share of a host's mirrored queues [default: only
+    /// warn, above 1.6]
+    #[arg(long, value_name = "RATIO")]
+    max_leader_skew: Option<f64>,
     /// Judge the balance of leaders from this many queues up
     #[arg(long, default_value_t = Thresholds::default().min_queues_for_balance, value_name = "COUNT")]
     min_queues_for_balance: usize,
@@ -76,7 +77,7 @@ struct Limits {
 impl Limits {
     fn settings(&self) -> anyhow::Result<Settings> {
         let sensible = Duration::from_secs(1)..=Duration::from_secs(365 * 24 * 3600);
-        ensure!(self.max_leader_skew >= 1.0, "--max-leader-skew must be at least 1");
+        ensure!(self.max_leader_skew.is_none_or(|skew| skew >= 1.0), "--max-leader-skew must be at least 1");
         ensure!(self.max_memory_percent >= 0.0, "--max-memory-percent must be at least 0");
         ensure!(sensible.contains(&self.lease), "--lease must be between a second and a year");
         ensure!(sensible.contains(&self.stall_deadline), "--stall-deadline must be between a second and a year");
@@ -87,6 +88,7 @@ impl Limits {
             min_queues_for_balance: self.min_queues_for_balance,
             max_memory_percent: self.max_memory_percent,
             disk_headroom: self.disk_headroom.0,
+            admitted: false,
         };
         Ok(Settings { thresholds, lease: self.lease, stall_deadline: self.stall_deadline })
     }

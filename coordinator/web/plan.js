@@ -79,10 +79,10 @@ function policiesView(definitions) {
 function queuesView(queues) {
   const list = pagedTable(
     ["Queue", "Verdict", "Messages", "Size", "Leader, or reason"],
-    (/** @type {PlannedQueue} */ queue) => queue.name,
-    ({ name, verdict, messages, bytes, reasons, node }) => [
+    (/** @type {PlannedQueue & { rebuilt?: boolean }} */ queue) => queue.name,
+    ({ name, verdict, messages, bytes, reasons, node, rebuilt }) => [
       name,
-      badge(verdict),
+      badge(rebuilt ? "rebuilt" : verdict),
       count(messages),
       size(bytes),
       reasons.map((reason) => reason.text).join(" ") || node,

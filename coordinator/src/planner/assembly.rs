@@ -12,12 +12,24 @@ use super::{
     selection::Selection,
 };
 
-const LIMITS: [&str; 4] = [
+const LIMITS: [&str; 5] = [
     "Exclusive queues are deleted when their connections are closed.",
+    "A consumer that does not acknowledge loses what is on its way to it when it is closed.",
     "A copied message shows another exchange name on delivery, unless it came through the default exchange.",
     "A copied message's TTL counts from the refill, so it can expire later than it would have, but never earlier.",
     "A copied message loses its BCC keys, which the broker never shows to a consumer.",
 ];
+/// What the broker gives no sign of, so that no finding can warn of it.
+const UNSEEN_IN_MIGRATION: [&str; 4] = [
+    "Each queue gains the argument x-queue-type. If Terraform, Ansible or the Kubernetes topology operator manages \
+     it, change that first, as the runbook says: Terraform's next apply would delete the queue with its messages.",
+    "A quorum queue puts a requeued message at its tail, unless it has a delivery limit.",
+    "A quorum queue with a single active consumer refuses basic.get.",
+    "A quorum queue closes the connection of a client that deletes it with if-empty or if-unused.",
+];
+const UNSEEN_IN_ROLLBACK: [&str; 1] =
+    ["A client that declares one of these queues with x-queue-type quorum will be refused with 406. The broker keeps \
+     no record of who does."];
 const EARLY_REOPEN_PRICE: &str = "Clients return before the refill: new messages may overtake the backlog, and a \
                                   crash in that refill may repeat one unconfirmed window. None is lost.";
 
@@ -48,6 +60,7 @@ pub fn assemble(
     let queues = planned_queues(host, selection, &work.moves, &findings);
     let depths_are_known = queues.iter().take(work.moves.len()).all(|queue| queue.messages.is_some());
     let price = (host.options.reopen() == Reopen::Early).then_some(EARLY_REOPEN_PRICE);
+    let unseen = if list == Checklist::Rollback { &UNSEEN_IN_ROLLBACK[..] } else { &UNSEEN_IN_MIGRATION };
     let plan = Plan {
         vhost: host.vhost.name.clone(),
         ready: grouped.iter().all(|finding| finding.severity() != Severity::Blocker),
@@ -59,7 +72,7 @@ pub fn assemble(
         estimated_outage: (depths_are_known && !host.inventory.offline)
             .then(|| estimate(&work.moves, host.options.staging()).into()),
         companion_policies: companion::file(host, selection, &findings),
-        limits: LIMITS.into_iter().chain(price).map(String::from).collect(),
+        limits: LIMITS.into_iter().chain(unseen.iter().copied()).chain(price).map(String::from).collect(),
         before_upgrade: Vec::new(),
     };
     if !plan.ready {
@@ -106,14 +119,15 @@ fn verdict(subject: &Subject, selection: &Selection, findings: &Findings) -> (Ve
 fn totals(queues: &[PlannedQueue], offline: bool) -> Totals {
     let with = |verdict| queues.iter().filter(move |queue| queue.verdict() == verdict);
     let count = |verdict| with(verdict).count() as u32;
-    let sum =
-        |of: fn(&PlannedQueue) -> Option<u64>| with(Verdict::Migrate).map(of).sum::<Option<_>>().filter(|_| !offline);
+    let copied = || queues.iter().filter(|queue| queue.verdict() == Verdict::Migrate || queue.rebuilt);
+    let sum = |of: fn(&PlannedQueue) -> Option<u64>| copied().map(of).sum::<Option<_>>().filter(|_| !offline);
     Totals {
         queues: queues.len() as u32,
         compatible: count(Verdict::Migrate) + count(Verdict::NotSelected),
         unsuitable: count(Verdict::Unsuitable),
         ineligible: count(Verdict::Ineligible),
         migrating: count(Verdict::Migrate),
+        rebuilt: queues.iter().filter(|queue| queue.rebuilt).count() as u32,
         messages: sum(|queue| queue.messages),
         bytes: sum(|queue| queue.bytes),
     }

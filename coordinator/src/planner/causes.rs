@@ -1,6 +1,7 @@
 //! Every finding code, with its effect on a run, its summary and its remedy.
 //!
-//! In a remedy, `{vhost}`, `{login}` and `{name}` (the first sample) are filled in, quoted for a shell.
+//! In a remedy, `{vhost}`, `{login}` and `{name}` (the first sample) are filled in, quoted for a shell. A check can
+//! add whole commands below it.
 
 /// What a cause does to a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,6 +12,8 @@ pub enum Effect {
     /// Refuses the run, or leaves the queue classic under `--skip-unsuitable`.
     Unsuitable,
     UnsuitableUnlessAccepted,
+    /// Refuses the run if the operator has set the limit, and otherwise warns.
+    StopsIfLimited,
     Warns,
     Informs,
 }
@@ -64,6 +67,14 @@ causes! {
         "Add quorum_queue.property_equivalence.relaxed_checks_on_redeclaration = true to rabbitmq.conf on every node. \
          To apply it without a restart, run for each: rabbitmqctl --node {name} eval \
          'application:set_env(rabbit, quorum_relaxed_checks_on_redeclaration, true).'";
+    AMQP10_SESSIONS = "amqp10-sessions", Stops,
+        "Before RabbitMQ 3.12.5, an AMQP 1.0 session can outlive the closing of connections and go on publishing.",
+        "Upgrade to RabbitMQ 3.12.5 or later. If no client speaks AMQP 1.0, run for each node: rabbitmq-plugins \
+         --node {name} disable rabbitmq_amqp1_0";
+    NODE_DEFAULT_TYPE = "node-default-type", Stops,
+        "On RabbitMQ 3.13.3 a node's default queue type would decide the type of a queue that has to be put back.",
+        "Upgrade to RabbitMQ 3.13.4 or later, or give the virtual host a default of its own: rabbitmqctl \
+         update_vhost_metadata {vhost} --default-queue-type classic";
     ALARM = "alarm", Stops,
         "A node has a memory or disk alarm.",
         "Free memory or disk until the alarm clears. To watch it: rabbitmq-diagnostics alarms --node {name}";
@@ -74,9 +85,10 @@ causes! {
     DISK = "disk-space", Stops,
         "A node may run out of disk during the run.",
         "Free or add disk, let backlogs drain, or migrate part of the host at a time with --batch-size.";
-    LEADER_IMBALANCE = "leader-imbalance", Stops,
-        "One node leads too many of the host's mirrored queues, and would do most of the copying.",
-        "Raise the coordinator's --max-leader-skew, or spread the leaders: rabbitmq-queues rebalance classic";
+    LEADER_IMBALANCE = "leader-imbalance", StopsIfLimited,
+        "One node leads many of the host's mirrored queues, and would do most of the draining.",
+        "Leave them where they are: Quorate spreads the new leaders, and rebalancing queues that are in use repeats \
+         messages. This blocks only while the coordinator is given --max-leader-skew.";
     RUN_ACTIVE = "run-active", Stops,
         "Another run is unfinished.",
         "Wait for it, or end it with quorate resume or quorate rollback. To see it: quorate status {name}";
@@ -103,13 +115,31 @@ causes! {
         "Rewrite the pattern without recursion, backtracking verbs or nested repetition.";
     REQUEUE_DROPS = "requeue-drops", Stops,
         "Closing clients would requeue their unacknowledged messages past a queue's limit, which drops messages.",
-        "Let the consumers catch up, stop them cleanly, or raise the limit for the time of the run.";
+        "Let the consumers catch up, or raise the limit for the time of the run.";
     EXPIRES_ELSEWHERE = "expires-elsewhere", Stops,
         "The broker-wide fence would close the consumers of another host's queue, which could expire with its backlog.",
         "Use --fence vhost, or let that queue's consumers empty it.";
+    FEWER_COPIES = "fewer-copies", Stops,
+        "Under today's policies these queues would come back with fewer copies than they had.",
+        "Restore the policy that mirrored them, or set this one. Then roll back again.";
+    POLICY_LOST = "policy-lost", Stops,
+        "Under today's policies these queues would come back without settings that they had, and still have.",
+        "Restore the policy that they had, or set this one. Then roll back again.";
     AUTO_DELETE = "auto-delete", StopsUnlessAccepted,
         "Closing its consumers would delete an auto-delete queue with the messages in it.",
         "Let the consumers empty it, or give up its messages with --accept auto-delete.";
+    AUTO_ACK = "auto-ack", StopsUnlessAccepted,
+        "A consumer that does not acknowledge is behind its queue, so closing it would lose the messages on their way \
+         to it.",
+        "Let it catch up, or give up those messages with --accept auto-ack.";
+    FRAGILE_LINK = "fragile-link", StopsUnlessAccepted,
+        "Closing a shovel or federation link would lose the messages that it holds, or stop it for good.",
+        "Set its ack-mode to on-confirm and its reconnect-delay to 1 or more, or add --accept fragile-link.";
+    BOOT_DEFINITIONS = "boot-definitions", StopsUnlessAccepted,
+        "A node imports definitions at boot, which can wipe the default queue type that lets old clients redeclare a \
+         migrated queue, reset policies, and declare missing queues as classic.",
+        "In that file, give the virtual host \"metadata\": {\"default_queue_type\": \"classic\"} and any companion \
+         policies, then add --accept boot-definitions. After the run, replace the file with a new export.";
 
     DEPTH_UNKNOWN = "depth-unknown", Unsuitable,
         "A queue does not answer, so its messages cannot be counted.",
@@ -119,7 +149,7 @@ causes! {
         "For each queue: rabbitmqctl sync_queue --vhost {vhost} {name}";
     LENGTH_LIMIT = "length-limit", Unsuitable,
         "The backlog is above the length limit that the new queue would have, so the refill would drop messages.",
-        "Let the backlog drain below the limit, or raise the limit.";
+        "Let the backlog drain below the limit, or raise the limit for both types of queue.";
     ZERO_TTL = "zero-ttl", Unsuitable,
         "The new queue would have a message TTL of 0, so the refill would expire the whole backlog.",
         "Let the backlog drain, or keep that TTL from applying to the new queue.";
@@ -128,13 +158,30 @@ causes! {
         "Rename one of the two queues, or leave this one classic with --skip-unsuitable.";
     CONNECTIONLESS_FEED = "connectionless-feed", Unsuitable,
         "The broker itself publishes to the queue, so messages could arrive while it is being replaced.",
-        "Unbind it from that exchange for the time of the run, or leave it classic with --skip-unsuitable.";
+        "Leave it classic with --skip-unsuitable. Unbinding it for the run also works, but gives up what that \
+         exchange sends meanwhile.";
+    SHOVEL_EXCHANGE = "shovel-exchange", Unsuitable,
+        "A shovel sends each of the queue's messages to the exchange that it came through, which a copied message no \
+         longer names.",
+        "Let the shovel empty the queue, give the shovel a dest-exchange or a dest-queue, or leave the queue classic \
+         with --skip-unsuitable.";
+    HISTORY_EXCHANGE = "history-exchange", Unsuitable,
+        "The queue is bound to an exchange that sends its history to each new binding, so it would get those messages \
+         again.",
+        "Leave it classic with --skip-unsuitable.";
+    MQTT_SESSION = "mqtt-session", Unsuitable,
+        "The queue keeps an MQTT 5 session or a delayed will, which cannot be copied.",
+        "Leave it classic with --skip-unsuitable. With mqtt.durable_queue_type = quorum, new sessions get quorum \
+         queues.";
+    UNCOPYABLE = "not-amqp", Unsuitable,
+        "The queue has a name or a binding that AMQP 0-9-1 cannot carry, so it could not be declared or bound again.",
+        "Leave it classic with --skip-unsuitable.";
     FEEDER = "dead-letter-feeder", Unsuitable,
         "A queue that cannot be paused may dead-letter into this one while it is being replaced.",
-        "Empty the feeding queue first, or remove what keeps it from being drained and refilled.";
+        "Empty the feeding queue first, or remove or accept what keeps it from being drained and refilled.";
     IMPERSONATOR_NEEDED = "impersonator-needed", Unsuitable,
-        "The backlog is above the memory budget, and without the impersonator tag a message with another user's \
-         user_id could not be put back.",
+        "The backlog is too large to browse, and without the impersonator tag one message with another user's user_id \
+         would undo its whole move.",
         "Add the tag to Quorate's login: rabbitmqctl set_user_tags {login} administrator impersonator";
     STAGING_POLICY = "staging-policy", Unsuitable,
         "A policy would let the temporary quorum queue drop messages or expire.",
@@ -148,10 +195,48 @@ causes! {
         "Change the overflow to reject-publish or drop-head, or take drop-head with --accept reject-publish-dlx.";
     MESSAGE_TTL = "message-ttl", UnsuitableUnlessAccepted,
         "The queue has a message TTL: its messages' clocks start again, and a crash in mid-refill may repeat a few.",
-        "Remove the TTL for the time of the run, or add --accept message-ttl.";
+        "If its messages may expire that much later, add --accept message-ttl. Otherwise migrate it while it is \
+         empty, with the same option.";
     QUEUE_EXPIRY = "queue-expiry", UnsuitableUnlessAccepted,
-        "The queue expires when unused, and its clock starts again.",
-        "Remove the expiry, or add --accept queue-expiry: Quorate keeps the queue alive while clients are out.";
+        "The queue expires when unused, and declaring a quorum queue again does not count as use: one that is kept \
+         alive that way will expire with its messages.",
+        "Remove the expiry. If consuming or polling is what keeps it alive, add --accept queue-expiry: Quorate does \
+         so while clients are out.";
+    UNUSED_EXPIRY = "unused-expiry", UnsuitableUnlessAccepted,
+        "The queue has an expiry, a backlog and no consumer, so redeclaring may be all that keeps it alive. As a \
+         quorum queue it would then expire with that backlog.",
+        "Start its consumer or remove the expiry. If it may expire with its messages, add --accept unused-expiry.";
+    PRIORITY_DROPPED = "priority-dropped", UnsuitableUnlessAccepted,
+        "A quorum queue has no x-max-priority: the backlog keeps its order, but new messages are delivered first in, \
+         first out.",
+        "Use one queue for each priority, or give priorities up with --accept priority-dropped.";
+    FEWER_REPLICAS = "fewer-replicas", UnsuitableUnlessAccepted,
+        "The quorum queue would have fewer replicas than its policy asks for today.",
+        "If fewer will do, add --accept fewer-replicas. Otherwise raise quorum_cluster_size with this command, and in \
+         each node's advanced.config to make it last.";
+    TWO_REPLICAS = "two-replicas", UnsuitableUnlessAccepted,
+        "A quorum queue with two replicas stops when either node does, which the mirrored queue does not.",
+        "Give it a third node, or add --accept two-replicas.";
+    INTERCEPTOR = "interceptor", UnsuitableUnlessAccepted,
+        "An interceptor would stamp each copied message again, replacing its timestamp or its routing node.",
+        "Turn overwriting off for the time of the run, or add --accept interceptor. A plugin that intercepts has to \
+         be disabled.";
+    DEATH_COUNT = "death-count", UnsuitableUnlessAccepted,
+        "Messages are dead-lettered into this queue and out of it, and on this broker their x-death counts would \
+         start again.",
+        "On RabbitMQ 3.13.3 or later, enable the feature flag message_containers_deaths_v2. If no application counts \
+         retries by x-death, add --accept death-count.";
+    UNKNOWN_EXCHANGE = "unknown-exchange", UnsuitableUnlessAccepted,
+        "The queue is bound to a plugin's exchange, and Quorate cannot tell what binding it again would do.",
+        "If that exchange keeps nothing for a binding and publishes nothing by itself, add --accept unknown-exchange.";
+    POSSIBLE_SHOVEL = "possible-shovel", UnsuitableUnlessAccepted,
+        "A shovel may send this queue's messages to the exchange that each came through, which a copied message no \
+         longer names.",
+        "Give the shovel a dest-exchange or a dest-queue. If it has one, or reads a queue of this name on another \
+         broker, add --accept possible-shovel.";
+    STOMP_DESTINATION = "stomp-destination", UnsuitableUnlessAccepted,
+        "A STOMP client reads the queue, and a copied message would show it another destination header.",
+        "If the client does not go by that header, add --accept stomp-destination.";
     GLOBAL_QOS = "global-qos", UnsuitableUnlessAccepted,
         "A consumer uses global QoS, for which a quorum queue closes its connection.",
         "Switch the client to per-consumer prefetch (basic.qos with global=false), or add --accept global-qos if it \
@@ -160,6 +245,17 @@ causes! {
     EXCLUSIVE_CONSUMER = "exclusive-consumer", UnsuitableUnlessAccepted,
         "A consumer is exclusive, which a quorum queue ignores: a second consumer would be let in.",
         "Declare the queue with x-single-active-consumer instead, or add --accept exclusive-consumer.";
+    CANCEL_ON_FAILOVER = "cancel-on-failover", UnsuitableUnlessAccepted,
+        "A consumer passes x-cancel-on-ha-failover, for which a quorum queue refuses it with 406.",
+        "Remove that argument from the client, or add --accept cancel-on-failover if it changes before it reconnects.";
+    POLLED_SINGLE_ACTIVE = "polled-single-active", UnsuitableUnlessAccepted,
+        "A client polls a queue that has a single active consumer, for which a quorum queue refuses it with 405.",
+        "Have the client consume instead, or add --accept polled-single-active if it changes before it reconnects.";
+    REQUEUE_ORDER = "requeue-order", UnsuitableUnlessAccepted,
+        "A client requeues messages, which a quorum queue with no delivery limit puts at its tail, not back in their \
+         place.",
+        "If their order does not matter, add --accept requeue-order. Otherwise give the quorum queue a delivery-limit \
+         by policy, and add --accept policy-change.";
 
     UPGRADE_FIRST = "upgrade-first", Warns,
         "The export comes from a version that Quorate cannot migrate; the plan assumes RabbitMQ 3.13.",
@@ -170,12 +266,20 @@ causes! {
     NO_IMPERSONATOR = "no-impersonator", Warns,
         "Quorate's login lacks the impersonator tag, so a queue holding another user's user_id will stay classic.",
         "rabbitmqctl set_user_tags {name} administrator impersonator";
-    PRIORITY_DROPPED = "priority-dropped", Warns,
-        "x-max-priority is dropped: the backlog keeps its order, but new messages are delivered first in, first out.",
-        "If priorities matter, use one queue for each, or leave this queue out of the run.";
     POLICY_TIE = "policy-tie", Warns,
         "Two policies of equal priority match a queue, and which one wins can change whenever a policy is set.",
-        "Give them different priorities.";
+        "Give the first of the two, which wins today, the higher priority.";
+    POLICY_WITHOUT_QUEUES = "policy-without-queues", Warns,
+        "A mirroring policy matches no queue. A quorum queue that clients declare under it would get none of its \
+         keys.",
+        "Check again while the applications are connected, since they may declare their queues. A command below gives \
+         quorum queues the policy's other keys.";
+    LIMIT_OVERSHOOT = "limit-overshoot", Warns,
+        "A quorum queue that rejects publishes when it is full still takes those that are already on their way.",
+        "Leave room above the limit for what publishers have in flight.";
+    UNLIMITED_PREFETCH = "unlimited-prefetch", Warns,
+        "A consumer with no prefetch limit holds more than the 2,000 messages that a quorum queue would give it.",
+        "If it needs more at once, have it set a prefetch count.";
     REBUILT = "rebuilt", Warns,
         "A queue that is not migrating dead-letters into one that is, so it is drained and refilled as it was.",
         "Nothing to do. To avoid it, empty that queue first.";
@@ -185,6 +289,12 @@ causes! {
     ENDS_WITH_CLIENTS = "ends-with-clients", Warns,
         "Exclusive and auto-delete queues end when their clients are closed.",
         "Make sure that those clients declare them again when they reconnect.";
+    MQTT_WILL = "mqtt-will", Warns,
+        "Closing an MQTT client publishes its will, which tells subscribers that the device has gone.",
+        "Tell whoever acts on these wills, or have the devices disconnect first.";
+    STREAM_CLIENT = "stream-client", Warns,
+        "A client of the stream protocol is not kept out by the connection limit. It cannot reach a queue that moves.",
+        "Make sure that it reconnects if it is closed.";
     TRACING = "tracing", Warns,
         "Tracing is on, so every copied message is also published to amq.rabbitmq.trace.",
         "rabbitmqctl trace_off --vhost {vhost}";
@@ -194,13 +304,16 @@ causes! {
     REDECLARE_FAILS = "redeclare-fails", Warns,
         "Clients that redeclare a migrated queue without x-queue-type will be refused with 406.",
         "Run with --set-default-queue-type classic.";
+    NO_DEFAULT_TYPE = "no-default-type", Warns,
+        "The virtual host has quorum queues and no default queue type, so a client that declares one without \
+         x-queue-type is refused with 406. Importing definitions, or PUT /api/vhosts, wipes the default.",
+        "Set it with this command, and in whatever manages the virtual host.";
     DEFAULT_BREAKS_CLASSIC = "default-type-breaks-classic", Warns,
         "With quorum as the default type, redeclaring a remaining classic queue without x-queue-type is refused.",
         "Run with --set-default-queue-type classic, which suits both kinds of queue.";
-    BOOT_DEFINITIONS = "boot-definitions", Warns,
-        "A node imports definitions at boot, which can reset the default queue type and policies, and declare \
-         missing queues as classic.",
-        "After the run, replace that file with a new export: rabbitmqctl export_definitions FILE";
+    DECLARES_QUORUM = "declares-quorum", Warns,
+        "These may now declare queues as quorum, and would be refused with 406 by a queue that is classic again.",
+        "Have them declare these queues as classic, or with no type under a classic default.";
     ARGUMENT_DROPPED = "argument-dropped", Informs,
         "Arguments that mean nothing to a quorum queue are dropped.",
         "Nothing to do.";
@@ -213,9 +326,11 @@ causes! {
         "Migrate those that are eligible in a later run. The others go on working there, but without replicas.";
     MIRRORING_POLICY = "mirroring-policy", Warns,
         "These policies still hold mirroring keys, which RabbitMQ 4 does not support.",
-        "Once no queue needs them, remove their ha-* keys, or the whole policy if that is all it holds.";
+        "Keep them for as long as you may roll back. Once a policy has no queue left to migrate, the check prints the \
+         command that takes its ha-* keys out and changes nothing else.";
     DEFAULT_DELIVERY_LIMIT = "default-delivery-limit", Warns,
         "RabbitMQ 4 drops a message after 20 redeliveries from a quorum queue with no delivery limit and no \
          dead-letter exchange.",
-        "Give these queues a dead-letter-exchange, or a delivery-limit of your own, by policy.";
+        "Only one policy applies to a queue, so a new one must repeat the keys of the one that it displaces. Once \
+         these are quorum queues, the check prints commands that do, with a limit of a million.";
 }

@@ -39,12 +39,14 @@ macro_rules! checks {
 }
 
 static CHECKS: &[Check] = checks! {
-    "broker_version", Cluster, true, [VERSION_TOO_OLD, VERSION_TOO_NEW], "The RabbitMQ version is supported.";
+    "broker_version", Cluster, true, [VERSION_TOO_OLD, VERSION_TOO_NEW, AMQP10_SESSIONS, NODE_DEFAULT_TYPE],
+        "The RabbitMQ version is supported.";
     "khepri_disabled", Cluster, true, [KHEPRI], "Khepri is off.";
     "agents_ready", EveryNode, true, [AGENT_NOT_READY], "A ready agent answers for every node.";
     "cluster_health", EveryNode, true, [NODE_DOWN, PARTITION, MAINTENANCE], "Every node is running and in service.";
     "relaxed_checks_setting", EveryNode, false, [RELAXED_CHECKS], "Relaxed redeclaration checks are on.";
-    "leader_balance", Cluster, false, [LEADER_IMBALANCE], "No node leads too many of the mirrored queues.";
+    "boot_definitions", EveryNode, false, [BOOT_DEFINITIONS], "No import at boot stands in the way.";
+    "leader_balance", Cluster, false, [LEADER_IMBALANCE], "The balance of leaders does not stand in the way.";
     "disk_space", EveryNode, true, [DISK], "Every node has enough disk.";
     "active_alarms", EveryNode, false, [ALARM], "No node has an alarm.";
     "memory_usage", EveryNode, false, [MEMORY], "Memory use is under the threshold.";
@@ -53,9 +55,11 @@ static CHECKS: &[Check] = checks! {
         "No snapshot stands in the way.";
     "login_permissions", Cluster, true, [NOT_ADMINISTRATOR, PERMISSIONS, TOPIC_PERMISSIONS],
         "The login may do all that the run needs.";
-    "closing_clients", Cluster, true, [REQUEUE_DROPS, EXPIRES_ELSEWHERE, AUTO_DELETE],
+    "closing_clients", Cluster, true, [REQUEUE_DROPS, EXPIRES_ELSEWHERE, AUTO_DELETE, AUTO_ACK, FRAGILE_LINK],
         "Nothing stands against closing the clients.";
-    "live_consumers", Cluster, false, [GLOBAL_QOS, EXCLUSIVE_CONSUMER], "No consumer stands in the way.";
+    "live_consumers", Cluster, false,
+        [GLOBAL_QOS, EXCLUSIVE_CONSUMER, CANCEL_ON_FAILOVER, POLLED_SINGLE_ACTIVE, REQUEUE_ORDER],
+        "No consumer stands in the way.";
     "backlogs", Cluster, true, [DEPTH_UNKNOWN, LENGTH_LIMIT, ZERO_TTL, IMPERSONATOR_NEEDED],
         "Every backlog to move fits its new queue.";
     "queue_synchronization", Cluster, false, [UNSYNCHRONISED], "The mirrors of every queue to move are synchronised.";
@@ -113,6 +117,9 @@ impl Check {
         let is_about_queues = |cause: &&Cause| {
             cause.code == code && matches!(cause.effect, Effect::Unsuitable | Effect::UnsuitableUnlessAccepted)
         };
+        if [&c::FEWER_COPIES, &c::POLICY_LOST].iter().any(|cause| cause.code == code) {
+            return self.causes.is_empty();
+        }
         lists(self) || (self.causes.is_empty() && c::ALL.iter().any(is_about_queues) && !CHECKS.iter().any(lists))
     }
 }

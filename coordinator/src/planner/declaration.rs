@@ -58,7 +58,14 @@ pub fn as_quorum(queue: &Queue, policy: Definition) -> Declaration {
     with_policy(declaration, policy)
 }
 
-pub fn with_policy(declaration: Declaration, effective_policy: Definition) -> Declaration {
+/// Whether this is the type that a broker gives a classic queue while the host's default is the text "undefined".
+pub fn is_undefined_type(argument: &Argument) -> bool {
+    argument.name == "x-queue-type" && argument.value.as_ref().and_then(text) == Some("undefined")
+}
+
+pub fn with_policy(mut declaration: Declaration, effective_policy: Definition) -> Declaration {
+    // A queue that got it back could not be redeclared under any other default.
+    declaration.arguments.retain(|argument| !is_undefined_type(argument));
     let declaration = Declaration { effective_policy, ..declaration };
     Declaration {
         message_ttl: declaration.setting("message-ttl").is_some(),

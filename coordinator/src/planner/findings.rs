@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use quorate_proto::v1::{Finding, Inventory, Options, Reason, Sample, SettingChange, Severity};
 
-use super::causes::{self, Cause, Effect};
+use super::{
+    Thresholds,
+    causes::{self, Cause, Effect},
+};
 
 const MAX_SAMPLES: usize = 5;
 
@@ -16,6 +19,11 @@ pub struct Observation {
 }
 
 impl Cause {
+    pub fn is_accepted(&self, options: &Options) -> bool {
+        let is_named = options.accept.iter().any(|code| code == self.code);
+        self.is_acceptable() && (is_named || (options.tolerance.is_some() && self.code == causes::MESSAGE_TTL.code))
+    }
+
     pub fn on(&'static self, kind: &str, name: &str) -> Observation {
         Observation { cause: self, sample: Sample { kind: kind.into(), name: name.into(), ..Sample::default() } }
     }
@@ -41,14 +49,29 @@ impl Observation {
 pub struct Findings<'a> {
     inventory: &'a Inventory,
     options: &'a Options,
+    thresholds: &'a Thresholds,
     general: Vec<Observation>,
     /// By queue index. These count only if the run takes the queue.
     by_queue: BTreeMap<usize, Vec<Observation>>,
+    /// By code: the commands that follow a cause's remedy.
+    commands: HashMap<&'static str, Vec<String>>,
 }
 
 impl<'a> Findings<'a> {
-    pub fn new(inventory: &'a Inventory, options: &'a Options) -> Self {
-        Self { inventory, options, general: Vec::new(), by_queue: BTreeMap::new() }
+    pub fn new(inventory: &'a Inventory, options: &'a Options, thresholds: &'a Thresholds) -> Self {
+        Self {
+            inventory,
+            options,
+            thresholds,
+            general: Vec::new(),
+            by_queue: BTreeMap::new(),
+            commands: HashMap::new(),
+        }
+    }
+
+    /// Adds commands to a cause's remedy, one a line.
+    pub fn prescribe(&mut self, cause: &Cause, commands: impl IntoIterator<Item = String>) {
+        self.commands.entry(cause.code).or_default().extend(commands);
     }
 
     pub fn add(&mut self, observation: Observation) {
@@ -107,12 +130,11 @@ impl<'a> Findings<'a> {
     }
 
     fn severity(&self, cause: &Cause) -> Severity {
-        let accepted = self.options.accept.iter().any(|code| code == cause.code)
-            || (self.options.tolerance.is_some() && cause.code == causes::MESSAGE_TTL.code);
         match cause.effect {
             Effect::Warns => Severity::Warning,
             Effect::Informs => Severity::Info,
-            _ if accepted && cause.is_acceptable() => Severity::Accepted,
+            Effect::StopsIfLimited if self.thresholds.max_leader_skew.is_none() => Severity::Warning,
+            _ if cause.is_accepted(self.options) => Severity::Accepted,
             Effect::Unsuitable | Effect::UnsuitableUnlessAccepted if self.options.skip_unsuitable => Severity::Skipped,
             _ => Severity::Blocker,
         }
@@ -141,11 +163,12 @@ impl<'a> Findings<'a> {
                 .find_map(|(key, value)| Some([part.strip_suffix(key)?, &shell_word(value)].concat()));
             filled.unwrap_or_else(|| part.to_owned())
         };
-        cause.remedy.split_inclusive('}').map(fill).collect()
+        let commands = self.commands.get(cause.code).into_iter().flatten().map(|command| format!("\n{command}"));
+        cause.remedy.split_inclusive('}').map(fill).chain(commands).collect()
     }
 }
 
-fn shell_word(text: &str) -> String {
+pub fn shell_word(text: &str) -> String {
     let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "@/._-".contains(c));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

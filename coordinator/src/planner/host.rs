@@ -3,14 +3,14 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use quorate_proto::v1::{
-    Binding, Consumer, Declaration, Depth, Exchange, Inventory, NodeHealth, Options, Queue, Reason, Vhost,
+    Binding, Consumer, Declaration, Depth, Exchange, Inventory, NodeHealth, Options, Policy, Queue, Reason, Vhost,
 };
 
 use super::{
     Thresholds,
     causes::Cause,
     declaration::{self, CLASSIC, QUORUM},
-    findings::Observation,
+    findings::{Observation, shell_word},
     policy::{Matches, Policies},
 };
 
@@ -46,7 +46,7 @@ impl<'a> Host<'a> {
     }
 
     pub fn of(vhost: &'a Vhost, inventory: &'a Inventory, options: &'a Options, thresholds: &'a Thresholds) -> Self {
-        let policies = Policies::new(vhost);
+        let policies = Policies::new(vhost).of_release(&inventory.broker_version);
         let mut queues: Vec<_> = vhost.queues.iter().collect();
         queues.sort_by_key(|queue| &queue.name);
         let subject = |(id, queue): (usize, &'a Queue)| {
@@ -112,6 +112,11 @@ impl<'a> Host<'a> {
         self.inventory.login.as_ref().is_some_and(|login| !login.tags.iter().any(|held| held == tag))
     }
 
+    /// The name for a command. One that a definitions file leaves out is left to a variable, which has to be set.
+    pub fn shell_name(&self) -> String {
+        if self.vhost.name.is_empty() { r#""${VHOST:?}""#.into() } else { shell_word(&self.vhost.name) }
+    }
+
     /// The broker shows an unset default as "undefined".
     pub fn default_queue_type(&self) -> Option<&'a str> {
         Some(self.vhost.default_queue_type.as_str()).filter(|name| !matches!(*name, "" | "undefined"))
@@ -133,6 +138,11 @@ impl<'a> Subject<'a> {
 
     pub fn bytes(&self) -> Option<u64> {
         self.queue.depth.as_ref().map(Depth::bytes)
+    }
+
+    /// The policy, not the operator policy, that applies to it as a queue of this type, and that policy's rank.
+    pub fn policy(&self, host: &Host<'a>, kind: &str) -> Option<(usize, &'a Policy)> {
+        host.policies.layers[0].applicable(&self.matches[0], kind).next()
     }
 
     pub fn may_hold_messages(&self) -> bool {

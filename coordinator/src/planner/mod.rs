@@ -13,6 +13,7 @@ mod options;
 mod pattern;
 mod placement;
 mod policy;
+mod release;
 mod routing;
 mod selection;
 #[cfg(test)]
@@ -44,7 +45,7 @@ pub struct Planned {
 
 /// Plans the migration of the inventory's virtual host.
 pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -> Planned {
-    let mut findings = Findings::new(inventory, options);
+    let mut findings = Findings::new(inventory, options, thresholds);
     if checks::cluster::is_unreadable(inventory, &mut findings) {
         return assembly::unreadable(inventory, &findings);
     }
@@ -54,10 +55,11 @@ pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -
     checks::cluster::check_nodes(inventory, &mut findings);
     checks::cluster::check_fitness(&host, &mut findings);
     checks::queues::check(&host, &mut findings);
+    checks::replicas::check(&host, &mut findings);
     checks::policies::check(&host, &mut findings);
     checks::clients::check_consumers(&host, &mut findings);
     let (selection, work) = plan_moves(&host, &mut findings);
-    checks::clients::check_links(&host, &selection, &mut findings);
+    checks::links::check_paused(&host, &selection, &mut findings);
     checks::redeclaration::check(&host, &selection, &mut findings);
 
     let mut planned = assembly::assemble(&host, &selection, work, findings, Checklist::Migration);
@@ -65,11 +67,15 @@ pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -
     planned
 }
 
-/// Plans the way back for those of `migrated` that are now quorum queues. Only what would lose messages, or make the
-/// move impossible, blocks.
+/// Plans the way back for those of `migrated` that are now quorum queues. Only what would lose messages, copies or
+/// settings, or make the move impossible, blocks.
 pub fn plan_rollback(inventory: &Inventory, migrated: &[Move], options: &Options, thresholds: &Thresholds) -> Planned {
-    let options = &Options { queues: Vec::new(), batch_size: 0, skip_unsuitable: false, ..options.clone() };
-    let mut findings = Findings::new(inventory, options);
+    let mut options = Options { queues: Vec::new(), batch_size: 0, skip_unsuitable: false, ..options.clone() };
+    // A rollback takes no options, so what loses no message must not keep an operator from going back.
+    let harmless = [&causes::INTERCEPTOR, &causes::DEATH_COUNT, &causes::UNKNOWN_EXCHANGE, &causes::STOMP_DESTINATION];
+    options.accept.extend(harmless.map(|cause| cause.code.to_owned()));
+    let options = &options;
+    let mut findings = Findings::new(inventory, options, thresholds);
     if checks::cluster::is_unreadable(inventory, &mut findings) {
         return assembly::unreadable(inventory, &findings);
     }
@@ -79,6 +85,7 @@ pub fn plan_rollback(inventory: &Inventory, migrated: &[Move], options: &Options
     host.target_originals(&originals);
 
     checks::cluster::check_nodes(inventory, &mut findings);
+    checks::rollback::check(&host, &originals, &mut findings);
     let (selection, work) = plan_moves(&host, &mut findings);
     assembly::assemble(&host, &selection, work, findings, Checklist::Rollback)
 }
@@ -92,7 +99,9 @@ fn plan_moves(host: &Host, findings: &mut Findings) -> (Selection, Work) {
     let work = work::build(host, &selection, findings);
     checks::login::check(host, &work.moves, findings);
     if !work.moves.is_empty() {
+        checks::cluster::check_releases(host, findings);
         checks::fence::check(host, findings);
+        checks::links::check_fragile(host, findings);
     }
     (selection, work)
 }

@@ -7,8 +7,9 @@ use super::causes;
 /// The limits that system checks compare against.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Thresholds {
-    /// No node may lead more than this many times the average share of the host's mirrored queues.
-    pub max_leader_skew: f64,
+    /// No node may lead more than this many times the average share of the host's mirrored queues. With none, an
+    /// imbalance is only a warning.
+    pub max_leader_skew: Option<f64>,
     /// Leader balance is judged from this many mirrored queues up.
     pub min_queues_for_balance: usize,
     /// The most memory that a node may use, in percent of its watermark.
@@ -19,26 +20,29 @@ pub struct Thresholds {
     pub memory_budget: u64,
     /// Bytes that a node's data disk must have to spare beyond what the messages need.
     pub disk_headroom: u64,
+    /// Whether the run has passed its check already, and plans again behind its fence.
+    pub admitted: bool,
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
         Self {
-            max_leader_skew: 1.6,
+            max_leader_skew: None,
             min_queues_for_balance: 10,
             max_memory_percent: 40.0,
             browse_limit: 16 << 30,
             memory_budget: 256 << 20,
             disk_headroom: 500 << 20,
+            admitted: false,
         }
     }
 }
 
 impl Thresholds {
     /// For the plans that a run makes behind its fence. A node that restarts then upsets the leaders' balance, which
-    /// endangers no move.
+    /// endangers no move, and what the clients were seen to do was judged while they were all there.
     pub fn once_admitted(&self) -> Self {
-        Self { max_leader_skew: f64::INFINITY, ..self.clone() }
+        Self { max_leader_skew: None, admitted: true, ..self.clone() }
     }
 }
 

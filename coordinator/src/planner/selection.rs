@@ -36,7 +36,8 @@ impl Selection {
         let selection = Self::settle(host, routes, hazards, chosen, findings);
         for subject in selection.groups.rebuilt.iter().map(|&id| &host.subjects[id]) {
             let cause = if subject.now.message_ttl { &causes::REBUILT_TTL } else { &causes::REBUILT };
-            findings.add(subject.shows(cause));
+            let backlog = subject.messages().map(|count| format!("{count} messages"));
+            findings.add(subject.shows(cause).measured(backlog.unwrap_or_default()));
         }
         selection
     }

@@ -20,7 +20,7 @@ pub fn build(host: &Host, selection: &Selection, findings: &Findings) -> Work {
         .chain(rebuilt)
         .map(|(subject, target)| one_move(host, subject, target, selection.groups.numbers[subject.id]))
         .collect();
-    moves.sort_by_cached_key(|step| Reverse(estimate::of_move(step, host.options.staging())));
+    moves.sort_by_key(|step| Reverse(step.estimate.map(|estimate| (estimate.seconds, estimate.nanos))));
     placement::place(host, &mut moves);
 
     let expires = |subject: &&Subject| {

@@ -128,9 +128,16 @@ fn verdict(plan: &Plan) -> String {
         return format!("Blocked by {}. Nothing was changed.", counted(blockers as u64, "finding"));
     }
     if totals.migrating == 0 {
-        return "Nothing to migrate.".to_owned();
+        let awaits_queues = plan.findings.iter().any(|finding| finding.code == "policy-without-queues");
+        return match awaits_queues {
+            true => "No queue to migrate yet, but a mirroring policy waits for some: see its finding.".to_owned(),
+            false => "Nothing to migrate.".to_owned(),
+        };
     }
     let mut text = format!("Ready to migrate {}", counted(totals.migrating, "queue"));
+    if totals.rebuilt > 0 {
+        text += &format!(" and rebuild {}", counted(totals.rebuilt, "queue"));
+    }
     if let (Some(messages), Some(bytes)) = (totals.messages, totals.bytes) {
         text += &format!(" with {} ({})", counted(messages, "message"), size(bytes));
     }

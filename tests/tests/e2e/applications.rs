@@ -49,11 +49,7 @@ fn jobs_on_a_ladder_of_delay_queues_all_arrive_and_none_early() {
         worker.goes_on("done", 20).await?;
         let topology = host.topology().await?;
 
-        // One connection declared all of the ladder, so one node leads it.
-        let blocked = cluster.migrate(&host, &[]).await?.exited(3)?;
-        blocked.says("--accept message-ttl")?.says("rabbitmq-queues rebalance classic")?;
-        cluster.nodes[0].eval("rabbit_amqqueue:rebalance(classic, \".*\", \".*\").").await?;
-        host.synchronised().await?;
+        cluster.migrate(&host, &[]).await?.exited(3)?.says("--accept message-ttl")?;
         cluster.migrate(&host, &["--accept", "message-ttl"]).await?.exited(0)?;
 
         assert_eq!(quorum_queues(&host).await?.len(), 29);

@@ -8,6 +8,7 @@ use quorate_tests::{Cluster, Launch, Shape, eventually};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
+use crate::check::follow;
 use crate::runner::{BINARIES, disposable};
 use crate::support::STAGES;
 
@@ -53,10 +54,26 @@ async fn an_operator_may_read_an_agent_but_not_command_it(cluster: &Cluster) -> 
     Ok(())
 }
 
+async fn five_mirrors_become_five_replicas_by_the_remedy(cluster: &mut Cluster) -> Result<()> {
+    let host = cluster.vhost().await?;
+    host.load("orders", 10, 64).await?;
+    let blocked = cluster.migrate(&host, &["--json"]).await?.exited(3)?.says("5 copies now, 3 afterwards")?.json()?;
+    follow(cluster, blocked["plans"][0]["findings"][0]["remedy"].as_str().unwrap_or_default()).await?;
+    cluster.migrate(&host, &[]).await?.exited(0)?;
+    let members = format!(
+        r#"{{ok, Queue}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<{:?}>>, queue, <<"orders">>)),
+           length(element(2, ra:members(amqqueue:get_pid(Queue))))."#,
+        host.name
+    );
+    assert_eq!(cluster.nodes[0].eval(&members).await?, "5");
+    Ok(())
+}
+
 #[test]
 fn five_nodes_with_tls_throughout() {
     disposable(Shape { nodes: 5, tls: true, ..Shape::default() }, async |cluster| {
         an_operator_may_read_an_agent_but_not_command_it(cluster).await?;
+        five_mirrors_become_five_replicas_by_the_remedy(cluster).await?;
         migrates_and_rolls_back(cluster).await
     });
 }

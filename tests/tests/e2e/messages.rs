@@ -265,8 +265,8 @@ fn a_priority_queue_keeps_its_order_of_delivery() {
         let mut messages: Vec<_> = backlog("jobs", 200, 64).into_iter().zip(priorities).map(prioritise).collect();
         host.publish("", &messages).await?;
 
-        cluster.check(&host, &[]).await?.exited(0)?.says("x-max-priority")?;
-        cluster.migrate(&host, &[]).await?.exited(0)?;
+        cluster.migrate(&host, &[]).await?.exited(3)?.says("priority-dropped")?;
+        cluster.migrate(&host, &["--accept", "priority-dropped"]).await?.exited(0)?;
 
         assert_eq!(host.queue("jobs").await?["arguments"], json!({"x-queue-type": "quorum"}));
         messages.sort_by_key(|message| std::cmp::Reverse(*message.properties.priority()));

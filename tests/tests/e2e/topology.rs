@@ -188,7 +188,7 @@ fn classic_arguments_are_dropped_and_all_others_kept() {
         ]);
         host.declare("orders", arguments).await?;
         host.publish("", &backlog("orders", 10, 64)).await?;
-        cluster.migrate(&host, &[]).await?.exited(0)?;
+        cluster.migrate(&host, &["--accept", "priority-dropped"]).await?.exited(0)?;
 
         let kept = json!({
             "x-queue-type": "quorum", "x-max-length": 1000, "x-max-length-bytes": 1_000_000,

@@ -28,6 +28,10 @@ fn apply(options: &mut Options, name: &str, value: &Value, vhost: &str) -> Resul
     match (name, value.as_str()) {
         ("skip_unsuitable_queues", _) => options.skip_unsuitable = flag()?,
         ("allow_message_ttl", _) => options.accept.extend(flag()?.then(|| "message-ttl".to_owned())),
+        ("accept", _) => {
+            let codes = serde_json::from_value::<Vec<String>>(value.clone());
+            options.accept.extend(codes.map_err(|_| "must list finding codes")?);
+        }
         ("tolerance", _) => options.tolerance = Some(value.as_f64().ok_or("must be a number from 0 to 100")?),
         ("batch_size", Some("all")) => {}
         ("batch_size", _) => {
@@ -60,17 +64,20 @@ mod tests {
     fn every_option_is_read() {
         let body =
             br#"{"skip_unsuitable_queues": true, "tolerance": 5, "batch_size": 2, "batch_order": "largest_first",
-                        "allow_message_ttl": true, "set_default_queue_type": "quorum", "queue_names": null}"#;
+                        "allow_message_ttl": true, "set_default_queue_type": "quorum", "queue_names": null,
+                        "accept": ["priority-dropped"]}"#;
         let expected = Options {
             skip_unsuitable: true,
             tolerance: Some(5.0),
             batch_size: 2,
             batch_order: BatchOrder::LargestFirst.into(),
-            accept: vec!["message-ttl".into()],
+            accept: vec!["priority-dropped".into(), "message-ttl".into()],
             default_queue_type: DefaultQueueType::Quorum.into(),
             ..Default::default()
         };
-        assert_eq!(parse(body, "/").unwrap(), expected);
+        let mut parsed = parse(body, "/").unwrap();
+        parsed.accept.sort_by(|one, other| other.cmp(one));
+        assert_eq!(parsed, expected);
         let named = parse(br#"{"queue_names": ["a", "b"], "batch_size": 1}"#, "/").unwrap();
         assert_eq!((named.queues.len(), named.batch_size), (2, 0));
         for body in ["", "\n", r#"{"batch_size": "all", "vhost": "/"}"#] {

@@ -7,11 +7,15 @@ use quorate_proto::v1::{Inventory, Node, SnapshotKind};
 use super::size;
 use crate::planner::{
     causes::{self, Cause},
+    declaration::CLASSIC,
     findings::{Findings, Observation},
     host::Host,
+    release,
 };
 
 const SUPPORTED: &str = "3.12 or 3.13";
+/// The imbalance that is worth a warning when the operator has set no limit.
+const NOTABLE_SKEW: f64 = 1.6;
 
 /// Whether the inventory says too little to plan from. If so, the one reason is now a finding.
 pub fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
@@ -41,10 +45,9 @@ pub fn supports(version: &str) -> bool {
 }
 
 fn unsupported(version: &str) -> Option<&'static Cause> {
-    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
-    match (numbers.next()?.ok()?, numbers.next()?.ok()?) {
-        (3, 12 | 13) => None,
-        release if release < (3, 12) => Some(&causes::VERSION_TOO_OLD),
+    match release::parse(version)? {
+        [3, 12 | 13, _] => None,
+        release if release < [3, 12, 0] => Some(&causes::VERSION_TOO_OLD),
         _ => Some(&causes::VERSION_TOO_NEW),
     }
 }
@@ -100,6 +103,23 @@ pub fn check_fitness(host: &Host, findings: &mut Findings) {
     check_balance(host, findings);
 }
 
+/// Faults of single releases, which matter only if something moves.
+pub fn check_releases(host: &Host, findings: &mut Findings) {
+    for (node, health) in host.healths() {
+        let version = &health.broker_version;
+        // The broker tracks only one session of each connection, so the others cannot even be listed.
+        if release::is_3_12_before(version, 5) && health.plugins.iter().any(|plugin| plugin == "rabbitmq_amqp1_0") {
+            findings.add(causes::AMQP10_SESSIONS.on("node", node).measured(version).limit("3.12.5 or later"));
+        }
+        // The next release went back to ignoring it when an AMQP client declares a queue.
+        let decides = release::parse(version) == Some([3, 13, 3]) && host.default_queue_type().is_none();
+        if decides && !matches!(health.default_queue_type.as_str(), "" | CLASSIC) {
+            let measured = format!("default_queue_type {}", health.default_queue_type);
+            findings.add(causes::NODE_DEFAULT_TYPE.on("node", node).measured(measured));
+        }
+    }
+}
+
 fn check_snapshots(host: &Host, findings: &mut Findings) {
     for snapshot in &host.inventory.snapshots_in_progress {
         findings.add(causes::SNAPSHOT_IN_PROGRESS.on("snapshot", snapshot));
@@ -124,7 +144,7 @@ fn check_balance(host: &Host, findings: &mut Findings) {
     if total < host.thresholds.min_queues_for_balance || host.candidates().next().is_none() {
         return;
     }
-    let most = host.thresholds.max_leader_skew * total as f64 / nodes as f64;
+    let most = host.thresholds.max_leader_skew.unwrap_or(NOTABLE_SKEW) * total as f64 / nodes as f64;
     for (node, count) in led.into_iter().filter(|(_, count)| *count as f64 > most) {
         let seen = causes::LEADER_IMBALANCE.on("node", node).measured(format!("leads {count} of {total}"));
         findings.add(seen.limit(most.floor()));

@@ -1,6 +1,6 @@
 //! What closing clients would destroy, in any queue that they use.
 
-use quorate_proto::v1::Fence;
+use quorate_proto::v1::{Client, Fence};
 
 use super::moves::over_length_limit;
 use crate::planner::{
@@ -14,18 +14,42 @@ pub fn check(host: &Host, findings: &mut Findings) {
     if host.vhost.tracing {
         findings.add(causes::TRACING.on("virtual host", &host.vhost.name));
     }
-    host.subjects.iter().filter_map(lost_on_close).for_each(|seen| findings.add(seen));
+    closing(host).for_each(|seen| findings.add(seen));
     if host.options.fence() != Fence::Broker {
         return;
     }
     for vhost in &host.inventory.other_vhosts {
         let other = Host::of(vhost, host.inventory, host.options, host.thresholds);
-        for mut seen in other.subjects.iter().filter_map(|subject| lost_on_close(subject).or_else(|| expires(subject)))
-        {
+        for mut seen in closing(&other).chain(other.subjects.iter().filter_map(expires)) {
             seen.sample.name += &format!(" in virtual host {}", vhost.name);
             findings.add(seen);
         }
     }
+}
+
+fn closing(host: &Host) -> impl Iterator<Item = Observation> {
+    // A backlog comes and goes, so behind the fence it would stop runs at random.
+    let in_flight = host.subjects.iter().filter(|_| !host.thresholds.admitted).filter_map(lost_in_flight);
+    let clients = host.vhost.notable_clients.iter().filter_map(notable);
+    host.subjects.iter().filter_map(lost_on_close).chain(in_flight).chain(clients)
+}
+
+fn notable(client: &Client) -> Option<Observation> {
+    let (cause, measured) = match client.will {
+        Some(true) => (&causes::MQTT_WILL, "has a will"),
+        None => (&causes::MQTT_WILL, "may have a will"),
+        Some(false) if client.protocol == "stream" => (&causes::STREAM_CLIENT, ""),
+        Some(false) => return None,
+    };
+    Some(cause.on("connection", &client.connection).measured(measured))
+}
+
+/// Messages wait for such a consumer only once every buffer on the way to it is full.
+fn lost_in_flight(subject: &Subject) -> Option<Observation> {
+    let ready =
+        subject.queue.depth.map(|depth| depth.ready).filter(|&ready| ready > 0 && !subject.ends_with_clients())?;
+    let consumer = subject.consumers.iter().find(|consumer| consumer.auto_ack)?;
+    Some(subject.shows(&causes::AUTO_ACK).measured(format!("{ready} messages wait for {}", consumer.connection)))
 }
 
 fn lost_on_close(subject: &Subject) -> Option<Observation> {
@@ -40,8 +64,8 @@ fn lost_on_close(subject: &Subject) -> Option<Observation> {
 
 /// Only the migrating host's queues are kept alive while their consumers are out.
 fn expires(subject: &Subject) -> Option<Observation> {
-    let expiry =
-        subject.now.number("expires").filter(|_| !subject.consumers.is_empty() && subject.may_hold_messages())?;
+    let is_at_risk = !subject.ends_with_clients() && !subject.consumers.is_empty() && subject.may_hold_messages();
+    let expiry = subject.now.number("expires").filter(|_| is_at_risk)?;
     Some(subject.shows(&causes::EXPIRES_ELSEWHERE).measured(format!("expires {expiry}")))
 }
 

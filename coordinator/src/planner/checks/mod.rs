@@ -2,13 +2,17 @@
 
 pub mod clients;
 pub mod cluster;
+pub mod copying;
 pub mod disk;
 pub mod fence;
+pub mod links;
 pub mod login;
 pub mod moves;
 pub mod policies;
 pub mod queues;
 pub mod redeclaration;
+pub mod replicas;
+pub mod rollback;
 pub mod upgrade;
 
 /// A number of bytes, as a finding shows it.

@@ -5,7 +5,7 @@ use quorate_proto::{
     v1::{Declaration, Exchange, Queue, Staging},
 };
 
-use super::size;
+use super::{copying::Copying, size};
 use crate::planner::{
     causes::{self, Cause},
     declaration::{self, CLASSIC, QUORUM, Settings, render},
@@ -21,7 +21,7 @@ pub struct Hazards<'a> {
     host: &'a Host<'a>,
     /// By queue id: an exchange that reaches the queue with no client connected.
     feeds: Vec<Option<&'a Exchange>>,
-    memory_budget: u64,
+    copying: Copying<'a>,
 }
 
 impl<'a> Hazards<'a> {
@@ -32,13 +32,14 @@ impl<'a> Hazards<'a> {
             spread(&routes.edges, starts, |node| delayed || host.subjects.get(node).is_none_or(|s| passes_on(s, true)))
         });
         let feeds = delayed.into_iter().zip(from_broker).map(|(one, other)| one.or(other)).collect();
-        Self { host, feeds, memory_budget: host.memory_budget() }
+        Self { host, feeds, copying: Copying::new(host, routes) }
     }
 
     pub fn check(&self, findings: &mut Findings) {
         for (subject, target) in self.host.candidates() {
             self.of(subject, target).for_each(|seen| findings.add_for(subject.id, seen));
         }
+        self.copying.prescribe(findings);
     }
 
     /// Why a queue cannot be drained, declared again as it is and refilled.
@@ -48,7 +49,10 @@ impl<'a> Hazards<'a> {
             subject if ![CLASSIC, QUORUM].contains(&subject.now.r#type.as_str()) => Some("unsupported queue type"),
             // The broker would delete it, backlog and all, if the draining consumer died.
             subject if subject.queue.auto_delete => Some("auto-delete"),
-            subject => self.of(subject, &subject.now).next().map(|seen| seen.cause.code),
+            subject => {
+                let mut causes = self.of(subject, &subject.now).map(|seen| seen.cause);
+                causes.find(|cause| !cause.is_accepted(self.host.options)).map(|cause| cause.code)
+            }
         }
     }
 
@@ -69,11 +73,13 @@ impl<'a> Hazards<'a> {
         ]
         .into_iter()
         .flatten()
+        .chain(self.copying.of(subject, target))
     }
 
     fn needs_impersonator(&self, subject: &Subject) -> Option<Observation> {
-        let cost = subject.memory_cost().filter(|&cost| cost > self.memory_budget)?;
-        let seen = subject.shows(&causes::IMPERSONATOR_NEEDED).measured(size(cost)).limit(size(self.memory_budget));
+        let limit = self.host.thresholds.browse_limit;
+        let cost = subject.memory_cost().filter(|&cost| cost > limit)?;
+        let seen = subject.shows(&causes::IMPERSONATOR_NEEDED).measured(size(cost)).limit(size(limit));
         self.host.login_lacks("impersonator").then_some(seen)
     }
 

@@ -1,13 +1,13 @@
 //! Whether policies would treat a queue differently once it is a quorum queue.
 
-use quorate_proto::v1::Policy;
+use quorate_proto::v1::{Policy, SettingChange};
 
 use crate::planner::{
     causes,
     declaration::{self, CLASSIC, QUORUM},
     findings::{Findings, Observation},
     host::{Host, Subject},
-    policy::is_behaviour,
+    policy::{commands, is_behaviour},
 };
 
 pub fn check(host: &Host, findings: &mut Findings) {
@@ -20,6 +20,36 @@ pub fn check(host: &Host, findings: &mut Findings) {
         }
         if let Some(seen) = tie(host, subject) {
             findings.add_for(subject.id, seen);
+        }
+    }
+    check_unused(host, findings);
+}
+
+/// Where clients declare their queues, a mirroring policy may be all that there is to see.
+fn check_unused(host: &Host, findings: &mut Findings) {
+    for (side, layer) in host.policies.layers.iter().enumerate() {
+        let mut is_used = vec![false; layer.ranked.len()];
+        host.subjects.iter().flat_map(|subject| &subject.matches[side]).for_each(|&rank| is_used[rank] = true);
+        let mut names = layer.names();
+        for (_, policy) in layer.ranked.iter().enumerate().filter(|(rank, _)| !is_used[*rank]) {
+            let has_companion =
+                || layer.ranked.iter().any(|other| other.pattern == policy.pattern && layer.applies(other, QUORUM));
+            if !policy.definition.contains_key("ha-mode") || !layer.applies(policy, CLASSIC) || has_companion() {
+                continue;
+            }
+            let mut companion = Policy { apply_to: "quorum_queues".into(), ..(*policy).clone() };
+            companion.definition.retain(|key, _| is_behaviour(key));
+            let lost = companion.definition.iter().map(|(key, value)| SettingChange {
+                key: key.clone(),
+                before: declaration::render(value),
+                after: String::new(),
+            });
+            let seen = causes::POLICY_WITHOUT_QUEUES.on(layer.noun(), &policy.name);
+            findings.add(seen.measured(format!("pattern {}", policy.pattern)).changes(lost.collect()));
+            if !companion.definition.is_empty() {
+                companion.name = names.take(&format!("quorate-{}", policy.name));
+                findings.prescribe(&causes::POLICY_WITHOUT_QUEUES, [commands::set(host, layer, &companion)]);
+            }
         }
     }
 }

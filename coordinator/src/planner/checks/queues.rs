@@ -20,6 +20,7 @@ pub fn check(host: &Host, findings: &mut Findings) {
             subject.shows(&causes::NAME_COLLISION).measured(format!("{} in virtual host {}", other.name, other.vhost))
         });
         let seen = collision.into_iter().chain(unsuitable_settings(subject, target)).chain(dropped_arguments(subject));
+        let seen = seen.chain(unused_expiry(host, subject, target)).chain(overshoot(subject, target));
         seen.for_each(|seen| findings.add_for(subject.id, seen));
     }
     for subject in host.subjects.iter().filter(|subject| subject.is_mirrored()) {
@@ -49,6 +50,18 @@ fn unsuitable_settings(subject: &Subject, target: &Declaration) -> Vec<Observati
         found.extend(described.map(|measured| subject.shows(cause).measured(measured)));
     }
     found
+}
+
+/// Behind the fence no queue has a consumer.
+fn unused_expiry(host: &Host, subject: &Subject, target: &Declaration) -> Option<Observation> {
+    let expiry = target.number("expires").filter(|_| subject.consumers.is_empty() && !host.thresholds.admitted)?;
+    let backlog = subject.messages().filter(|&count| count > 0)?;
+    Some(subject.shows(&causes::UNUSED_EXPIRY).measured(format!("{backlog} messages, expires {expiry}")))
+}
+
+fn overshoot(subject: &Subject, target: &Declaration) -> Option<Observation> {
+    let rejects = target.has_length_limit() && target.text("overflow") == Some("reject-publish");
+    rejects.then(|| subject.shows(&causes::LIMIT_OVERSHOOT))
 }
 
 fn dropped_arguments(subject: &Subject) -> Vec<Observation> {

@@ -4,13 +4,14 @@ use quorate_proto::v1::DefaultQueueType;
 
 use crate::planner::{
     causes,
-    declaration::{CLASSIC, QUORUM},
-    findings::Findings,
+    declaration::{CLASSIC, QUORUM, is_undefined_type},
+    findings::{Findings, shell_word},
     host::Host,
     selection::Selection,
 };
 
 pub fn check(host: &Host, selection: &Selection, findings: &mut Findings) {
+    check_present(host, findings);
     if !selection.migrating.contains(&true) {
         return;
     }
@@ -46,4 +47,24 @@ pub fn check(host: &Host, selection: &Selection, findings: &mut Findings) {
     for (node, health) in host.healths().filter(|(_, health)| !health.boot_definitions.is_empty()) {
         findings.add(causes::BOOT_DEFINITIONS.on("node", node).measured(&health.boot_definitions));
     }
+}
+
+fn check_present(host: &Host, findings: &mut Findings) {
+    if host.default_queue_type().is_some() {
+        return;
+    }
+    for subject in host.subjects.iter().filter(|subject| subject.now.r#type == QUORUM) {
+        findings.add(subject.shows(&causes::NO_DEFAULT_TYPE));
+    }
+    let vhost = host.shell_name();
+    // A run mends the queues whose type is "undefined" as it sets the default. Naming a quorum queue moves nothing.
+    let is_marked = host.vhost.queues.iter().flat_map(|queue| &queue.arguments).any(is_undefined_type);
+    let command = match host.subjects.iter().find(|subject| is_marked && subject.now.r#type == QUORUM) {
+        Some(quorum) => {
+            let queue = shell_word(quorum.name());
+            format!("quorate migrate --vhost {vhost} --queue={queue} --set-default-queue-type classic --yes")
+        }
+        None => format!("rabbitmqctl update_vhost_metadata --default-queue-type classic -- {vhost}"),
+    };
+    findings.prescribe(&causes::NO_DEFAULT_TYPE, [command]);
 }

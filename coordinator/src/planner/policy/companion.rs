@@ -1,6 +1,6 @@
 //! Writes the policies that keep today's behaviour on quorum queues, as a definitions file.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use quorate_proto::v1::{Staging, Value};
 use serde_json::{Map, json};
@@ -47,15 +47,13 @@ pub fn file(host: &Host, selection: &Selection, findings: &Findings) -> String {
             companions.push(Companion {
                 name: "quorate-staging".into(),
                 pattern: "^tmp_[0-9]{13}_".into(),
-                priority: top_priority(layer).saturating_add(1),
+                priority: layer.top_priority().saturating_add(1),
                 definition: or_inert(Map::new(), layer),
             });
         }
-        // Importing a name that exists would replace that policy.
-        let mut taken: HashSet<_> = layer.ranked.iter().map(|policy| policy.name.clone()).collect();
+        let mut names = layer.names();
         for Companion { name: stem, pattern, priority, definition } in companions {
-            let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
-            let name = names.find(|name| taken.insert(name.clone()));
+            let name = names.take(&stem);
             let mut entry = json!({"pattern": pattern, "apply-to": "quorum_queues", "priority": priority, "definition": definition});
             if layer.is_operator {
                 entry = json!({"component": "operator_policy", "value": entry});
@@ -113,7 +111,7 @@ fn keep_behaviour(host: &Host, side: usize, changed: &[&Subject]) -> Vec<Compani
             None => companions.extend(exact_patterns(&need.queues).into_iter().map(|pattern| Companion {
                 name: name.clone(),
                 pattern,
-                priority: top_priority(layer),
+                priority: layer.top_priority(),
                 definition: definition.clone(),
             })),
         }
@@ -130,7 +128,7 @@ fn argument_overrides(subject: &Subject, key: &str, value: &Value) -> bool {
     })
 }
 
-fn exact_patterns(names: &[&str]) -> Vec<String> {
+pub(super) fn exact_patterns(names: &[&str]) -> Vec<String> {
     let mut alternations: Vec<String> = Vec::new();
     for name in names.iter().map(|name| escape(name)) {
         match alternations.last_mut().filter(|last| last.len() + name.len() < MAX_PATTERN_BYTES) {
@@ -139,10 +137,6 @@ fn exact_patterns(names: &[&str]) -> Vec<String> {
         }
     }
     alternations.iter().map(|names| format!("^(?:{names})$")).collect()
-}
-
-fn top_priority(layer: &Layer) -> i64 {
-    layer.ranked.first().map_or(0, |policy| policy.priority.saturating_add(1))
 }
 
 /// The broker refuses an empty definition, so one that only outranks others holds a key that changes nothing.

@@ -1,14 +1,19 @@
 //! Which policy and operator policy the broker applies to a queue, and how it merges the two.
 
+pub mod commands;
 pub mod companion;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+};
 
 use quorate_proto::v1::{Policy, Value, Vhost, value::Kind};
 
 use super::{
     declaration::{CLASSIC, QUORUM, integer, text},
     pattern::Patterns,
+    release,
 };
 
 pub type Definition = BTreeMap<String, Value>;
@@ -17,6 +22,7 @@ pub type Definition = BTreeMap<String, Value>;
 pub const EXCHANGE: &str = "exchange";
 
 const STREAM_KEYS: [&str; 3] = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+/// Before 3.12.7, only the first three.
 const NOT_FOR_CLASSIC: [&str; 6] = [
     "queue-leader-locator",
     "delivery-limit",
@@ -69,6 +75,7 @@ pub struct Layer<'a> {
     /// Highest priority first, and in the broker's order within a priority.
     pub ranked: Vec<&'a Policy>,
     patterns: Patterns,
+    not_for_classic: &'static [&'static str],
 }
 
 /// The policies whose pattern matches one name: positions in each layer's ranking.
@@ -77,6 +84,13 @@ pub type Matches = [Vec<usize>; 2];
 impl<'a> Policies<'a> {
     pub fn new(vhost: &'a Vhost) -> Self {
         Self { layers: [Layer::new(&vhost.policies, false), Layer::new(&vhost.operator_policies, true)] }
+    }
+
+    pub fn of_release(mut self, version: &str) -> Self {
+        if release::is_3_12_before(version, 7) {
+            self.layers.iter_mut().for_each(|layer| layer.not_for_classic = &NOT_FOR_CLASSIC[..3]);
+        }
+        self
     }
 
     pub fn matching(&self, name: &str) -> Matches {
@@ -103,7 +117,7 @@ impl<'a> Layer<'a> {
         let mut ranked: Vec<_> = policies.iter().collect();
         ranked.sort_by_key(|policy| Reverse(policy.priority));
         let patterns = Patterns::new(ranked.iter().map(|policy| policy.pattern.as_str()));
-        Self { is_operator, ranked, patterns }
+        Self { is_operator, ranked, patterns, not_for_classic: &NOT_FOR_CLASSIC }
     }
 
     pub fn noun(&self) -> &'static str {
@@ -112,25 +126,45 @@ impl<'a> Layer<'a> {
 
     /// Those of `matches` that can apply to this type, with their positions. The first wins.
     pub fn applicable(&self, matches: &[usize], kind: &str) -> impl Iterator<Item = (usize, &'a Policy)> {
-        matches.iter().map(|&rank| (rank, self.ranked[rank])).filter(move |(_, policy)| applies(policy, kind))
+        matches.iter().map(|&rank| (rank, self.ranked[rank])).filter(move |(_, policy)| self.applies(policy, kind))
     }
 
     pub fn unreadable(&self) -> impl Iterator<Item = &'a Policy> {
         self.patterns.unreadable().into_iter().map(|rank| self.ranked[rank])
     }
+
+    /// A priority that outranks every policy.
+    pub fn top_priority(&self) -> i64 {
+        self.ranked.first().map_or(0, |policy| policy.priority.saturating_add(1))
+    }
+
+    /// The names in use. Setting a policy under one of them would replace that policy.
+    pub fn names(&self) -> Names {
+        Names(self.ranked.iter().map(|policy| policy.name.clone()).collect())
+    }
+
+    /// One key that the type does not support rules out the whole policy.
+    pub fn applies(&self, policy: &Policy, kind: &str) -> bool {
+        let (scope, unsupported) = match kind {
+            EXCHANGE => return matches!(policy.apply_to.as_str(), "all" | "exchanges"),
+            CLASSIC => ("classic_queues", self.not_for_classic),
+            QUORUM => ("quorum_queues", &NOT_FOR_QUORUM[..]),
+            // Streams never move, expire or dead-letter, so their policies do not matter here.
+            _ => return false,
+        };
+        ["all", "queues", scope].contains(&policy.apply_to.as_str())
+            && !policy.definition.keys().any(|key| unsupported.contains(&key.as_str()) || STREAM_KEYS.contains(&&**key))
+    }
 }
 
-/// One key that the type does not support rules out the whole policy.
-fn applies(policy: &Policy, kind: &str) -> bool {
-    let (scope, unsupported) = match kind {
-        EXCHANGE => return matches!(policy.apply_to.as_str(), "all" | "exchanges"),
-        CLASSIC => ("classic_queues", &NOT_FOR_CLASSIC[..]),
-        QUORUM => ("quorum_queues", &NOT_FOR_QUORUM[..]),
-        // Streams never move, expire or dead-letter, so their policies do not matter here.
-        _ => return false,
-    };
-    ["all", "queues", scope].contains(&policy.apply_to.as_str())
-        && !policy.definition.keys().any(|key| unsupported.contains(&key.as_str()) || STREAM_KEYS.contains(&&**key))
+pub struct Names(HashSet<String>);
+
+impl Names {
+    /// Takes the stem as a name, or else the stem with the first free number.
+    pub fn take(&mut self, stem: &str) -> String {
+        let mut names = [stem.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+        names.find(|name| self.0.insert(name.clone())).unwrap_or_default()
+    }
 }
 
 fn operator_wins(key: &str, policy: &Value, operator: &Value) -> bool {
@@ -150,7 +184,7 @@ fn list_length(value: &Value) -> usize {
     json(value).as_array().map_or(0, Vec::len)
 }
 
-fn json(value: &Value) -> serde_json::Value {
+pub fn json(value: &Value) -> serde_json::Value {
     match &value.kind {
         Some(Kind::Integer(number)) => (*number).into(),
         Some(Kind::Text(text)) => text.as_str().into(),

@@ -45,13 +45,63 @@ fn all_findings_come_in_one_pass_and_skipping_lifts_no_system_check() {
 }
 
 #[test]
-fn balance_is_judged_from_ten_queues_up() {
+fn balance_is_judged_from_ten_queues_up_and_blocks_only_under_a_limit() {
     let mut setup = Setup::new();
     for number in 0..10 {
-        assert!(setup.plan().plan.ready);
+        assert!(!setup.plan().codes(Severity::Warning).contains(&"leader-imbalance".into()));
         setup.queue(&format!("q{number}"), 0, json!({})).leader = "a".into();
     }
+    assert_eq!(setup.plan().codes(Severity::Warning), ["leader-imbalance"]);
+    setup.thresholds.max_leader_skew = Some(2.0);
     assert_eq!(setup.blockers(), ["leader-imbalance"]);
+    setup.thresholds = setup.thresholds.once_admitted();
+    assert!(setup.plan().plan.ready);
+}
+
+#[test]
+fn amqp_1_0_blocks_before_3_12_5() {
+    for (version, plugin, blocks) in [
+        ("3.12.0", "rabbitmq_amqp1_0", true),
+        ("3.12.4", "rabbitmq_amqp1_0", true),
+        ("3.12.4", "rabbitmq_mqtt", false),
+        ("3.12.5", "rabbitmq_amqp1_0", false),
+        ("3.13.0", "rabbitmq_amqp1_0", false),
+    ] {
+        let mut setup = loaded();
+        (setup.health(2).broker_version, setup.health(2).plugins) = (version.into(), vec![plugin.into()]);
+        assert_eq!(setup.blockers(), &["amqp10-sessions"][..blocks.into()], "{version} {plugin}");
+    }
+}
+
+#[test]
+fn a_node_wide_default_blocks_on_the_one_release_that_lets_it_decide() {
+    for (version, of_host, blocks) in [("3.13.3", "", true), ("3.13.3", "classic", false), ("3.13.4", "", false)] {
+        let mut setup = loaded();
+        setup.vhost.default_queue_type = of_host.into();
+        (setup.health(1).broker_version, setup.health(1).default_queue_type) = (version.into(), "quorum".into());
+        assert_eq!(setup.blockers(), &["node-default-type"][..blocks.into()], "{version} {of_host}");
+    }
+}
+
+#[test]
+fn replicas_are_compared_with_what_the_policy_asks_for() {
+    for (nodes, keys, code) in [
+        (5, json!({"ha-mode": "all"}), Some("fewer-replicas")),
+        (5, json!({"ha-mode": "exactly", "ha-params": 4}), Some("fewer-replicas")),
+        (5, json!({"ha-mode": "nodes", "ha-params": ["n0", "n1", "n2", "n3"]}), Some("fewer-replicas")),
+        (5, json!({"ha-mode": "nodes", "ha-params": ["n0", "n1", "n2", "gone"]}), None),
+        (5, json!({"ha-mode": "exactly", "ha-params": 2}), None),
+        (3, json!({"ha-mode": "exactly", "ha-params": 9}), None),
+        (2, json!({"ha-mode": "all"}), Some("two-replicas")),
+        (1, json!({"ha-mode": "all"}), None),
+    ] {
+        let mut setup = Setup::new();
+        let node = |number| Node { name: format!("n{number}"), ..setup.inventory.nodes[0].clone() };
+        setup.inventory.nodes = (0..nodes).map(node).collect();
+        setup.policy("ha", "", "queues", 1, keys.clone());
+        setup.queue("orders", 1, json!({}));
+        assert_eq!(setup.blockers(), code.as_slice(), "{nodes} {keys}");
+    }
 }
 
 #[test]

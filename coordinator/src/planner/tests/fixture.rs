@@ -9,6 +9,7 @@ pub struct Setup {
     pub inventory: Inventory,
     pub vhost: Vhost,
     pub options: Options,
+    pub thresholds: Thresholds,
 }
 
 impl Setup {
@@ -22,6 +23,7 @@ impl Setup {
             memory_used: 1 << 27,
             memory_limit: 1 << 33,
             relaxed_redeclaration: true,
+            quorum_group_size: 3,
             ..Default::default()
         };
         let node = |name: &str| Node {
@@ -40,7 +42,7 @@ impl Setup {
         let nodes = ["a", "b", "c"].map(node).into();
         let inventory = Inventory { broker_version: "3.13.7".into(), nodes, login: Some(login), ..Default::default() };
         let vhost = Vhost { name: "shop".into(), ..Default::default() };
-        let mut setup = Self { inventory, vhost, options: Options::default() };
+        let mut setup = Self { inventory, vhost, options: Options::default(), thresholds: Thresholds::default() };
         setup.policy("mirror", "^(?!plain)", "queues", 0, json!({"ha-mode": "all"}));
         setup
     }
@@ -85,8 +87,9 @@ impl Setup {
         self.vhost.bindings.push(binding);
     }
 
-    pub fn consume(&mut self, queue: &str) {
-        self.vhost.consumers.push(Consumer { queue: queue.into(), ..Default::default() });
+    pub fn consume(&mut self, queue: &str) -> &mut Consumer {
+        self.vhost.consumers.insert(0, Consumer { queue: queue.into(), ..Default::default() });
+        &mut self.vhost.consumers[0]
     }
 
     pub fn health(&mut self, node: usize) -> &mut NodeHealth {
@@ -99,7 +102,7 @@ impl Setup {
 
     /// With each queue's policy applied, as the broker would report it.
     pub fn taken(&self) -> Inventory {
-        let policies = Policies::new(&self.vhost);
+        let policies = Policies::new(&self.vhost).of_release(&self.inventory.broker_version);
         let mut vhost = self.vhost.clone();
         for queue in &mut vhost.queues {
             queue.effective_policy = policies.effective(&policies.matching(&queue.name), &queue.r#type);
@@ -108,7 +111,7 @@ impl Setup {
     }
 
     pub fn plan(&self) -> Planned {
-        plan(&self.taken(), &self.options, &Thresholds::default())
+        plan(&self.taken(), &self.options, &self.thresholds)
     }
 
     pub fn blockers(&self) -> Vec<String> {

@@ -21,6 +21,7 @@ fn the_manual_gives_exactly_the_finding_codes_each_with_its_effect_cause_and_rem
             Effect::StopsUnlessAccepted => "run, acceptable",
             Effect::Unsuitable => "queue",
             Effect::UnsuitableUnlessAccepted => "queue, acceptable",
+            Effect::StopsIfLimited => "warning, or run",
             Effect::Warns => "warning",
             Effect::Informs => "info",
         };

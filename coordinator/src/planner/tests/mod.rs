@@ -1,12 +1,14 @@
 //! The planner's rules, on made-up inventories. The end-to-end tests hold them against a real broker.
 
 mod cluster;
+mod copying;
 mod fixture;
 mod groups;
 mod manual;
 mod matching;
 mod policies;
 mod queues;
+mod remedies;
 mod work;
 
 /// The same cases on every run.

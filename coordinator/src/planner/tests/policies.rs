@@ -5,9 +5,9 @@ use serde_json::{Value as Json, json};
 use super::fixture::Setup;
 use crate::definitions;
 
-const NAMES: [&str; 6] = ["orders", "orders.eu", "orders+us", "mail", "mail.dead", "audit"];
+pub const NAMES: [&str; 6] = ["orders", "orders.eu", "orders+us", "mail", "mail.dead", "audit"];
 
-fn import(setup: &mut Setup, file: &str) {
+pub fn import(setup: &mut Setup, file: &str) {
     let added = definitions::parse(file.as_bytes()).unwrap().remove(0).vhost.unwrap();
     setup.vhost.policies.extend(added.policies);
     setup.vhost.operator_policies.extend(added.operator_policies);
@@ -61,7 +61,7 @@ fn definition(keys: Vec<(&'static str, Vec<Json>)>, least: usize) -> impl Strate
     prop::collection::vec(select(entries), least..4).prop_map(Json::from_iter)
 }
 
-fn policies() -> impl Strategy<Value = Vec<(&'static str, &'static str, i64, Json)>> {
+pub fn policies() -> impl Strategy<Value = Vec<(&'static str, &'static str, i64, Json)>> {
     let keys = vec![
         ("ha-mode", vec![json!("all"); 3]),
         ("max-length", vec![json!(10), json!(20)]),
@@ -107,5 +107,18 @@ proptest! {
         }
         prop_assert_eq!(setup.blockers(), Vec::<String>::new());
         prop_assert_eq!(setup.taken().vhost.unwrap().queues, before.vhost.unwrap().queues);
+    }
+}
+
+#[test]
+fn before_3_12_7_a_classic_queue_takes_policies_with_quorum_keys() {
+    for (version, is_mirrored) in [("3.12.6", true), ("3.12.7", false)] {
+        let mut setup = Setup::new();
+        (setup.inventory.broker_version, setup.inventory.offline) = (version.into(), true);
+        setup.policy("ha", "", "queues", 1, json!({"ha-mode": "all", "max-in-memory-length": 5, "max-length": 9}));
+        setup.queue("plain", 0, json!({}));
+        let planned = setup.plan();
+        assert_eq!(planned.codes(Severity::Blocker), &["policy-change"][..is_mirrored.into()]);
+        assert_eq!(planned.plan.companion_policies.contains(r#""max-length": 9"#), is_mirrored);
     }
 }

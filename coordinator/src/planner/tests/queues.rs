@@ -61,12 +61,13 @@ fn a_full_queue_moves_and_an_overfull_one_does_not() {
 }
 
 #[test]
-fn the_impersonator_tag_blocks_only_above_the_budget() {
+fn the_impersonator_tag_blocks_only_what_cannot_be_browsed() {
     let mut setup = Setup::new();
     setup.inventory.login.as_mut().unwrap().tags.pop();
-    setup.queue("small", 10, json!({}));
+    setup.queue("browsed", 300_000, json!({}));
+    assert!(setup.plan().plan.ready);
     assert_eq!(setup.plan().codes(Severity::Warning), ["no-impersonator"]);
-    setup.queue("large", 300_000, json!({}));
+    setup.queue("consumed", 20_000_000, json!({}));
     assert_eq!(setup.blockers(), ["impersonator-needed"]);
 }
 
@@ -103,4 +104,36 @@ fn the_plan_ends_with_what_is_left_before_the_upgrade() {
             ("default-delivery-limit", 1, "orders")
         ]
     );
+}
+
+#[test]
+fn what_clients_were_seen_to_do_is_judged_only_before_the_fence() {
+    let mut setup = Setup::new();
+    setup.accept(&["queue-expiry"]);
+    setup.queue("unread", 5, json!({"x-expires": 1000}));
+    setup.queue("single", 5, json!({"x-single-active-consumer": true}));
+    setup.bind("amq.topic", "#", "single");
+    *setup.consume("single") = Consumer {
+        queue: "single".into(),
+        auto_ack: true,
+        protocol: "Web STOMP".into(),
+        client_name: "Shovel pull".into(),
+        ..Default::default()
+    };
+    setup.vhost.readers.push(Reader { queue: "single".into(), polls: true, requeues: true, ..Default::default() });
+    assert_eq!(
+        setup.blockers(),
+        ["auto-ack", "unused-expiry", "possible-shovel", "stomp-destination", "polled-single-active", "requeue-order"]
+    );
+    setup.thresholds = setup.thresholds.once_admitted();
+    assert!(setup.plan().plan.ready);
+}
+
+#[test]
+fn limits_that_a_quorum_queue_keeps_less_exactly_are_warnings() {
+    let mut setup = Setup::new();
+    setup.queue("capped", 0, json!({"x-max-length": 5, "x-overflow": "reject-publish"}));
+    setup.queue("batched", 0, json!({})).depth = Some(Depth { unacknowledged: 2001, ..Default::default() });
+    setup.consume("batched").unlimited_prefetch = true;
+    assert_eq!(setup.plan().codes(Severity::Warning), ["limit-overshoot", "unlimited-prefetch"]);
 }

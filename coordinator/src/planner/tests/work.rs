@@ -11,6 +11,7 @@ fn the_target_keeps_the_encoding_of_the_arguments_that_survive() {
     let arguments = json!({"x-queue-type": "classic", "x-max-priority": 5, "x-max-length": 9, "team": "billing"});
     let original = setup.queue("orders", 1, arguments).arguments.clone();
     setup.policy("cap", "", "quorum_queues", 0, json!({"max-length": 20}));
+    setup.accept(&["priority-dropped"]);
     let planned = setup.plan();
     let Move { source: Some(source), target: Some(target), .. } = planned.step("orders") else { panic!() };
     assert_eq!(source.arguments, original);
@@ -64,7 +65,7 @@ fn a_rollback_restores_the_declaration_and_is_blocked_only_by_loss() {
     let mut setup = Setup::new();
     setup.queue("orders", 5, json!({"x-max-priority": 5, "x-expires": 1000}));
     setup.queue("never-moved", 5, json!({}));
-    setup.accept(&["queue-expiry"]);
+    setup.accept(&["queue-expiry", "unused-expiry", "priority-dropped"]);
     let migrated = setup.plan();
     let rollback = |setup: &Setup| {
         plan_rollback(&setup.taken(), &migrated.work.moves, &Options::default(), &Thresholds::default())
@@ -79,8 +80,28 @@ fn a_rollback_restores_the_declaration_and_is_blocked_only_by_loss() {
     assert_eq!(back.step("orders").target, migrated.step("orders").source);
     assert_eq!(back.step("orders").bindings.len(), 1);
 
-    setup.policy("cap", "", "classic_queues", 1, json!({"max-length": 4}));
+    setup.policy("cap", "", "classic_queues", 1, json!({"ha-mode": "all", "max-length": 4}));
     assert_eq!(rollback(&setup).codes(Severity::Blocker), ["length-limit"]);
+}
+
+#[test]
+fn a_rollback_names_who_may_declare_quorum_queues() {
+    let mut setup = Setup::new();
+    setup.queue("orders", 5, json!({"x-queue-type": "undefined"}));
+    let migrated = setup.plan().work.moves;
+    setup.vhost.queues[0].r#type = "quorum".into();
+    for (name, user) in [("new", "shop"), ("migrated-earlier", "operator")] {
+        let queue = setup.queue(name, 0, json!({}));
+        (queue.r#type, queue.declared_by) = ("quorum".into(), user.into());
+    }
+    setup.consume("orders").user = "shop".into();
+    setup.vhost.default_queue_type = "quorum".into();
+    setup.health(0).overwriting_interceptors = vec!["set_header_timestamp".into()];
+    let back = plan_rollback(&setup.taken(), &migrated, &setup.options, &setup.thresholds);
+    let samples = &back.finding("declares-quorum").samples;
+    assert_eq!(samples.iter().map(|sample| &*sample.kind).collect::<Vec<_>>(), ["user", "virtual host"]);
+    assert_eq!(samples[0].measured, "declared the quorum queue new, and consumes orders");
+    assert_eq!(back.step("orders").target.as_ref().unwrap().arguments, []);
 }
 
 proptest! {

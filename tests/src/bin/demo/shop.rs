@@ -40,10 +40,7 @@ fn queues() -> Vec<Queue> {
         Queue { arguments: dead_lettering.clone(), ..queue("orders.new", "orders", "order.new", 30_000, 512) },
         Queue { arguments: dead_lettering, ..queue("orders.paid", "orders", "order.paid", 20_000, 512) },
         Queue { arguments: table([("x-queue-mode", text("lazy"))]), ..queue("audit", "audit", "login", 30_000, 256) },
-        Queue {
-            arguments: table([("x-max-priority", AMQPValue::LongInt(3))]),
-            ..queue("emails", "notify", "email", 8000, 2048)
-        },
+        queue("emails", "notify", "email", 8000, 2048),
         Queue { arguments: bounded, ..queue("texts", "notify", "text", 11_000, 160) },
         Queue { headers: table([("format", text("pdf"))]), ..queue("invoices", "reports", "invoice", 1000, 32_768) },
         queue("orders.refunded", "orders", "order.refunded", 0, 0),

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use lapin::options::{BasicConsumeOptions, BasicQosOptions};
+use lapin::options::{BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeleteOptions};
+use lapin::types::AMQPValue;
 use quorate_proto::v1::Severity;
-use quorate_tests::{Launch, backlog, eventually, table, text};
+use quorate_tests::{Client, Launch, backlog, eventually, table, text};
 use serde_json::json;
 
 use super::{blocked, declare_with, finding, finish_stalled, hold, names, number, plan, start_stalled};
 use crate::runner::shared;
+use crate::support::raw::RawClient;
 
 #[test]
 fn a_consumer_with_global_qos_blocks_and_its_connection_is_named() {
@@ -147,5 +149,75 @@ fn a_shovel_from_another_host_is_listed_without_its_credentials() {
         assert_eq!(finding(&plan, "link-paused", Severity::Warning)?.samples[0].measured, "uses orders");
         assert!(!format!("{plan:?}").contains(quorate_tests::PASSWORD));
         host.management.delete(&["parameters", "shovel", &other.name, "feed"]).await
+    });
+}
+
+#[test]
+fn a_consumer_that_asks_to_be_cancelled_on_failover_blocks() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        host.load("orders", 0, 0).await?;
+        let subscribe = async || {
+            let (client, arguments) = (host.connect().await?, [("x-cancel-on-ha-failover", AMQPValue::Boolean(false))]);
+            let consumer = client.channel.basic_consume("orders", "", Default::default(), table(arguments)).await?;
+            anyhow::Ok((client, consumer))
+        };
+        let (client, _consumer) = subscribe().await?;
+        blocked(cluster, &host, &[], "cancel-on-failover").await?;
+        assert!(client.is_connected());
+        cluster.migrate(&host, &["--accept", "cancel-on-failover"]).await?.exited(0)?;
+        assert!(subscribe().await.is_err_and(|error| error.to_string().contains("x-cancel-on-ha-failover")));
+        Ok(())
+    });
+}
+
+#[test]
+fn requeueing_and_polling_a_single_active_queue_block_and_the_plan_names_conditional_deletes() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        let jobs = host.load("jobs", 3, 64).await?;
+        host.load("plain", 3, 64).await?;
+        host.declare("single", table([("x-single-active-consumer", AMQPValue::Boolean(true))])).await?;
+        // A message that comes again because another client went away is no sign of requeueing.
+        let gone = host.connect().await?;
+        gone.next("plain").await?;
+        gone.close().await?;
+        let client = host.connect_to(1).await?;
+        assert!(client.next("plain").await?.redelivered);
+        assert!(plan(cluster, &host, &[]).await?.ready);
+
+        let requeue = async |client: &Client| {
+            client.next("jobs").await?.reject(BasicRejectOptions { requeue: true }).await?;
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            anyhow::Ok(client.next("jobs").await?.data)
+        };
+        let client = host.connect_to(2).await?;
+        assert_eq!(requeue(&client).await?, jobs[0].body);
+        client.get("single").await?;
+        assert_eq!(blocked(cluster, &host, &[], "requeue-order").await?.samples[0].measured, "on queue jobs");
+        assert_eq!(blocked(cluster, &host, &[], "polled-single-active").await?.samples[0].measured, "on queue single");
+        cluster.check(&host, &[]).await?.says("if-empty")?;
+
+        cluster.migrate(&host, &["--accept", "requeue-order,polled-single-active"]).await?.exited(0)?;
+        assert_eq!(requeue(&host.connect().await?).await?, jobs[1].body);
+        assert!(host.connect().await?.get("single").await.is_err());
+        let if_empty = QueueDeleteOptions { if_empty: true, ..Default::default() };
+        assert!(host.connect().await?.channel.queue_delete("single", if_empty).await.is_err());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_consumer_that_does_not_acknowledge_blocks_while_it_is_behind() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        host.load("ticks", 0, 0).await?;
+        let mut stalled = RawClient::connect(&host, 0).await?.with_channel().await?;
+        stalled.stall_on("ticks").await?;
+        assert!(plan(cluster, &host, &[]).await?.ready);
+        host.publish("", &backlog("ticks", 1000, 32 << 10)).await?;
+        assert_eq!(names(&blocked(cluster, &host, &[], "auto-ack").await?), ["ticks"]);
+        assert!(host.connect().await?.depth("ticks").await? < 1000);
+        Ok(())
     });
 }

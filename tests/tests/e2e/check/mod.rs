@@ -1,11 +1,16 @@
 //! What the check finds, held against what the broker really does.
 
 mod clients;
+mod copying;
+mod links;
 mod offline;
 mod policies;
 mod prediction;
 mod queues;
 mod redeclaration;
+mod remedies;
+mod rollback;
+mod sessions;
 mod system;
 
 use anyhow::{Context, Result, ensure};
@@ -55,6 +60,28 @@ async fn blocked(cluster: &Cluster, host: &Vhost, options: &[&str], code: &str) 
 async fn import_companions(cluster: &Cluster, host: &Vhost, options: &[&str]) -> Result<()> {
     let definitions: Value = serde_json::from_str(&plan(cluster, host, options).await?.companion_policies)?;
     host.management.post(&["definitions"], definitions).await.map(drop)
+}
+
+/// Runs the commands below a remedy in a shell, as they are printed.
+pub async fn follow(cluster: &Cluster, remedy: &str) -> Result<()> {
+    let (_, commands) = remedy.split_once('\n').with_context(|| format!("no command in {remedy:?}"))?;
+    let mut shell = tokio::process::Command::new("sh");
+    shell.env_clear().env("QUORATE", &cluster.binaries.quorate).current_dir(cluster.directory());
+    for program in [cluster.cli().command(), cluster.agent_cli(0).command()] {
+        shell.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    }
+    let output = shell.args(["-ec", &format!("quorate() {{ \"$QUORATE\" \"$@\"; }}\n{commands}")]).output().await?;
+    ensure!(output.status.success(), "{commands}\ngave {output:?}");
+    Ok(())
+}
+
+/// Starts or stops a plugin on every node, until the node restarts.
+async fn set_plugin(cluster: &Cluster, plugin: &str, is_on: bool) -> Result<()> {
+    // The first node to stop a plugin drops its tables, of which the others then complain.
+    let (verb, outcome) = if is_on { ("start", "ok") } else { ("stop", "_") };
+    let expression =
+        format!("[{outcome} = rpc:call(N, rabbit, {verb}_apps, [[{plugin}]]) || N <- [node() | nodes()]].");
+    cluster.nodes[0].eval(&expression).await.map(drop)
 }
 
 /// Starts a run that stays behind its fence, because the first node's agent dies in its first swap.

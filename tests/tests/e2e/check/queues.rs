@@ -5,7 +5,7 @@ use quorate_proto::v1::{Severity, Verdict};
 use quorate_tests::{backlog, eventually, table, text};
 use serde_json::json;
 
-use super::{blocked, declare_with, failed, finding, names, number, plan};
+use super::{blocked, declare_with, failed, finding, hold, names, number, plan};
 use crate::runner::shared;
 
 #[test]
@@ -59,7 +59,7 @@ fn accepted_ttl_and_expiry_migrate() {
         let messages = backlog("timed", 50, 64);
         host.publish("", &messages).await?;
         blocked(cluster, &host, &["--tolerance", "1"], "queue-expiry").await?;
-        cluster.migrate(&host, &["--tolerance", "1", "--accept", "queue-expiry"]).await?.exited(0)?;
+        cluster.migrate(&host, &["--tolerance", "1", "--accept", "queue-expiry,unused-expiry"]).await?.exited(0)?;
         host.expect("timed", "quorum", &messages).await
     });
 }
@@ -123,6 +123,27 @@ fn batches_take_the_host_part_by_part() {
             queues.retain(|_, queue| queue["type"] == "quorum");
             assert_eq!(queues.keys().collect::<Vec<_>>(), expected);
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn an_expiring_backlog_with_no_consumer_is_not_accepted_blindly() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        host.declare("held", table([("x-expires", number(3_600_000))])).await?;
+        let messages = backlog("held", 10, 64);
+        host.publish("", &messages).await?;
+        assert!(blocked(cluster, &host, &[], "queue-expiry").await?.summary.contains("expire with its messages"));
+        assert_eq!(names(&blocked(cluster, &host, &["--accept", "queue-expiry"], "unused-expiry").await?), ["held"]);
+
+        // The run closes this consumer, and must not take that for a queue that nobody reads.
+        let client = host.connect().await?;
+        let _consumer = hold(&client, "held", 1).await?;
+        cluster.migrate(&host, &["--accept", "queue-expiry"]).await?.exited(0)?;
+        let bodies: Vec<_> = host.take_all("held").await?.into_iter().map(|message| message.body).collect();
+        assert!(bodies.iter().eq(messages.iter().map(|message| &message.body)));
+        assert_eq!(host.queue("held").await?["type"], "quorum");
         Ok(())
     });
 }

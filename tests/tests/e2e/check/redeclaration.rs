@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use quorate_proto::v1::Severity;
-use quorate_tests::{Vhost, table, text};
+use quorate_tests::{Cluster, Vhost, table, text};
 use serde_json::json;
 
-use super::{finding, names, plan};
+use super::{finding, follow, names, plan};
 use crate::runner::shared;
 
 async fn redeclares(host: &Vhost, queue: &str, kind: Option<&str>) -> Result<bool> {
@@ -53,6 +53,92 @@ fn each_kind_of_redeclaration_ends_as_predicted_and_the_metadata_stays() {
             assert_eq!(metadata["tags"], json!(["eu", "live"]));
             assert_eq!(metadata["default_queue_type"].as_str().filter(|kind| *kind != "undefined"), default);
         }
+        Ok(())
+    });
+}
+
+/// Gives the host the default that sending back what `GET /api/vhosts` shows would. RabbitMQ 3.12 could declare
+/// nothing under it, so there the queues get the argument as if they had been.
+async fn set_undefined(cluster: &Cluster, host: &Vhost) -> Result<()> {
+    let expression = format!(
+        r#"Host = <<{:?}>>,
+           Mark = fun(Q) -> amqqueue:set_arguments(Q, [{{<<"x-queue-type">>, longstr, <<"undefined">>}}]) end,
+           [rabbit_amqqueue:update(amqqueue:get_name(Q), Mark)
+            || Q <- rabbit_amqqueue:list(Host), amqqueue:is_classic(Q)],
+           Text = case rabbit_misc:version() of "3.12" ++ _ -> undefined; _ -> <<"undefined">> end,
+           rabbit_db_vhost:merge_metadata(Host, #{{default_queue_type => Text}})."#,
+        host.name
+    );
+    cluster.nodes[0].eval(&expression).await.map(drop)
+}
+
+#[test]
+fn a_default_of_the_text_undefined_breaks_no_redeclaration() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        host.mirror("^orders$").await?;
+        let (orders, local) = (host.load("orders", 5, 64).await?, host.load("local", 5, 64).await?);
+        set_undefined(cluster, &host).await?;
+        for command in [&["migrate", "--vhost", &host.name, "--yes"][..], &["rollback", "--yes"]] {
+            cluster.quorate(command).await?.exited(0)?;
+            for queue in ["orders", "local"] {
+                assert!(redeclares(&host, queue, None).await?, "{queue} after {command:?}");
+            }
+        }
+        host.expect("orders", "classic", &orders).await?;
+        host.expect("local", "classic", &local).await
+    });
+}
+
+#[test]
+fn the_check_names_a_wiped_default_queue_type_and_its_command_restores_it() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        host.mirror("^orders$").await?;
+        host.load("orders", 0, 0).await?;
+        host.load("local", 0, 0).await?;
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        for is_text in [false, true] {
+            assert_eq!(plan(cluster, &host, &[]).await?.findings, []);
+            match is_text {
+                false => host.management.put(&["vhosts", &host.name], json!({"description": "Edited"})).await?,
+                true => set_undefined(cluster, &host).await?,
+            }
+            assert!(!redeclares(&host, "orders", None).await?);
+            let wiped = finding(&plan(cluster, &host, &[]).await?, "no-default-type", Severity::Warning)?;
+            follow(cluster, &wiped.remedy).await?;
+            assert!(redeclares(&host, "orders", None).await? && redeclares(&host, "local", None).await?);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_node_wide_default_of_quorum_changes_neither_a_run_nor_its_rollback() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        let orders = host.load("orders", 5, 64).await?;
+        let set = "rpc:multicall(application, set_env, [rabbit, default_queue_type, rabbit_quorum_queue]).";
+        cluster.nodes[0].eval(set).await?;
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        assert!(redeclares(&host, "orders", None).await?);
+        cluster.quorate(&["rollback", "--yes"]).await?.exited(0)?;
+        assert!(redeclares(&host, "orders", None).await?);
+        host.expect("orders", "classic", &orders).await?;
+        cluster.nodes[0].eval("rpc:multicall(application, unset_env, [rabbit, default_queue_type]).").await.map(drop)
+    });
+}
+
+#[test]
+fn the_plan_warns_tools_that_manage_queues_of_the_argument_that_changes() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        host.load("orders", 0, 0).await?;
+        let checked = cluster.check(&host, &[]).await?.exited(0)?;
+        checked.says("gains the argument x-queue-type. If Terraform, Ansible or the Kubernetes topology operator")?;
+        assert_eq!(host.queue("orders").await?["arguments"], json!({}));
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        assert_eq!(host.queue("orders").await?["arguments"], json!({"x-queue-type": "quorum"}));
         Ok(())
     });
 }

@@ -83,14 +83,36 @@ fn too_little_disk_above_the_limit_and_a_disk_alarm_block() {
 }
 
 #[test]
-fn leaders_crowded_on_one_node_block() {
+fn leaders_crowded_on_one_node_block_only_under_a_limit() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;
         let client = host.connect_to(1).await?;
         for number in 0..10 {
             client.declare(&format!("queue-{number}"), table([])).await?;
         }
+        finding(&plan(cluster, &host, &[]).await?, "leader-imbalance", Severity::Warning)?;
+        cluster.relaunch(&Launch::new().flag("--max-leader-skew", 1.6), &Launch::new()).await?;
         fails_on(cluster, &host, 1, "leader_balance", "leader-imbalance").await
+    });
+}
+
+#[test]
+fn the_queues_that_an_earlier_run_left_on_one_node_migrate() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        let mut queues = Vec::new();
+        for name in (0..42).map(|number| format!("queue-{number}")) {
+            queues.push((host.load(&name, 2, 16).await?, name));
+        }
+        // They were declared on each node in turn.
+        let on_two_nodes = queues.iter().enumerate().filter(|(number, _)| number % 3 != 2).take(24);
+        let first: Vec<_> = on_two_nodes.flat_map(|(_, (_, name))| ["--queue", name]).collect();
+        cluster.migrate(&host, &first).await?.exited(0)?;
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        for (messages, name) in &queues {
+            host.expect(name, "quorum", messages).await?;
+        }
+        Ok(())
     });
 }
 
@@ -164,13 +186,14 @@ fn maintenance_a_stopped_node_and_a_partition_block() {
 }
 
 #[test]
-fn boot_definitions_warn_and_khepri_blocks() {
+fn boot_definitions_and_khepri_block() {
     disposable(Shape { nodes: 1, ..Shape::default() }, async |cluster| {
         let host = loaded(cluster).await?;
         let node = &cluster.nodes[0];
         node.eval(r#"application:set_env(rabbit, load_definitions, "/etc/rabbitmq/definitions.json")."#).await?;
-        let warning = finding(&plan(cluster, &host, &[]).await?, "boot-definitions", Severity::Warning)?;
-        assert_eq!(warning.samples[0].measured, "/etc/rabbitmq/definitions.json");
+        let import = failed(&plan(cluster, &host, &[]).await?, "boot_definitions", "boot-definitions")?;
+        assert_eq!(import.samples[0].measured, "/etc/rabbitmq/definitions.json");
+        assert!(plan(cluster, &host, &["--accept", "boot-definitions"]).await?.ready);
 
         host.management.delete(&["policies", &host.name, "mirror"]).await?;
         // RabbitMQ 3.12 has no such flag, so there the check has to pass.

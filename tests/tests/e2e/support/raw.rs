@@ -21,6 +21,8 @@ const OPEN: Method = [0, 10, 0, 40];
 const OPEN_OK: Method = [0, 10, 0, 41];
 const CHANNEL_OPEN: Method = [0, 20, 0, 10];
 const CHANNEL_OPEN_OK: Method = [0, 20, 0, 11];
+const CONSUME: Method = [0, 60, 0, 20];
+const CONSUME_OK: Method = [0, 60, 0, 21];
 const PUBLISH: Method = [0, 60, 0, 40];
 const GET: Method = [0, 60, 0, 70];
 const GET_OK: Method = [0, 60, 0, 71];
@@ -50,12 +52,19 @@ pub struct RawClient(TcpStream);
 impl RawClient {
     /// Succeeds once the broker has admitted the connection to the host.
     pub async fn connect(host: &Vhost, node: usize) -> Result<Self> {
+        Self::connect_named(host, node, "raw").await
+    }
+
+    pub async fn connect_named(host: &Vhost, node: usize, name: &str) -> Result<Self> {
         let mut client = Self(TcpStream::connect((Ipv4Addr::LOCALHOST, host.ports[node].amqp)).await?);
         client.0.set_nodelay(true)?;
         client.0.write_all(b"AMQP\0\0\x09\x01").await?;
         client.expect(START).await?;
         let login = format!("\0{USERNAME}\0{PASSWORD}");
-        client.send(0, START_OK, &[&long(b""), &short(b"PLAIN"), &long(login.as_bytes()), &short(b"en_US")]).await?;
+        let properties = [short(b"connection_name"), b"S".into(), long(name.as_bytes())].concat();
+        client
+            .send(0, START_OK, &[&long(&properties), &short(b"PLAIN"), &long(login.as_bytes()), &short(b"en_US")])
+            .await?;
         client.expect(TUNE).await?;
         client.send(0, TUNE_OK, &[&1_u16.to_be_bytes(), &131_072_u32.to_be_bytes(), &[0, 0]]).await?;
         client.send(0, OPEN, &[&short(host.name.as_bytes()), &[0, 0]]).await?;
@@ -77,6 +86,13 @@ impl RawClient {
         self.write(HEADER_FRAME, 1, &header).await?;
         self.write(BODY_FRAME, 1, &message.body).await?;
         self.expect(ACK).await.map(drop)
+    }
+
+    /// Becomes a consumer that does not acknowledge, and reads nothing more.
+    pub async fn stall_on(&mut self, queue: &str) -> Result<()> {
+        const NO_ACK: u8 = 0b10;
+        self.send(1, CONSUME, &[&[0, 0], &short(queue.as_bytes()), &short(b""), &[NO_ACK], &long(b"")]).await?;
+        self.expect(CONSUME_OK).await.map(drop)
     }
 
     /// Takes the next message, which must be there.

@@ -1,0 +1,150 @@
+//! What goes wrong because a move publishes each message again, and makes each binding again.
+
+use std::collections::{BTreeSet, HashMap};
+
+use quorate_proto::v1::{Argument, Binding, Declaration, ShovelSource};
+
+use crate::planner::{
+    causes,
+    declaration::Settings,
+    findings::{Findings, Observation},
+    host::{Host, Subject},
+    routing::{Routes, spread},
+};
+
+/// AMQP's limit on a name or a key.
+const MAX_SHORT_STRING: usize = 255;
+const HISTORY_EXCHANGES: [&str; 2] = ["x-recent-history", "x-lvc"];
+/// The types that a queue can be bound to again with no other effect, or that another check looks after.
+const KNOWN_EXCHANGES: [&str; 11] = [
+    "direct",
+    "fanout",
+    "headers",
+    "topic",
+    "x-consistent-hash",
+    "x-delayed-message",
+    "x-federation-upstream",
+    "x-jms-topic",
+    "x-local-random",
+    "x-modulus-hash",
+    "x-random",
+];
+const STOP_OVERWRITING: &str = "rabbitmqctl eval 'K = {rabbit, incoming_message_interceptors}, \
+                                rpc:multicall(persistent_term, put, \
+                                [K, [{N, false} || {N, _} <- persistent_term:get(K, [])]]).'";
+
+pub struct Copying<'a> {
+    host: &'a Host<'a>,
+    /// By queue name.
+    shovels: HashMap<&'a str, Vec<&'a ShovelSource>>,
+    interceptors: Vec<&'a str>,
+    death_counts_restart: bool,
+    /// By queue id: whether any queue dead-letters into it.
+    gets_dead_letters: Vec<bool>,
+    /// By queue id: whether it holds messages, or a queue that does dead-letters into it.
+    may_be_filled: Vec<bool>,
+}
+
+impl<'a> Copying<'a> {
+    pub fn new(host: &'a Host<'a>, routes: &Routes) -> Self {
+        let mut shovels: HashMap<_, Vec<_>> = HashMap::new();
+        for source in &host.inventory.shovel_sources {
+            if let Some(queue) = source.queue.as_ref().filter(|queue| queue.vhost == host.vhost.name) {
+                shovels.entry(queue.name.as_str()).or_default().push(source);
+            }
+        }
+        let interceptors = host.healths().flat_map(|(_, health)| &health.overwriting_interceptors);
+        let reached = |starts: Vec<usize>| {
+            let labels = spread(&routes.edges, starts.into_iter().map(|node| ((), node)), |_| true);
+            labels.iter().map(Option::is_some).collect()
+        };
+        Self {
+            host,
+            shovels,
+            interceptors: interceptors.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect(),
+            death_counts_restart: host.healths().any(|(_, health)| health.death_counts_restart),
+            gets_dead_letters: reached(routes.edges.iter().take(host.subjects.len()).flatten().copied().collect()),
+            may_be_filled: reached(host.subjects.iter().filter(|s| s.may_hold_messages()).map(|s| s.id).collect()),
+        }
+    }
+
+    pub fn prescribe(&self, findings: &mut Findings) {
+        // Only the broker's own interceptors have names like this, and a setting to change.
+        if self.interceptors.iter().any(|name| name.starts_with("set_header_")) {
+            findings.prescribe(&causes::INTERCEPTOR, [STOP_OVERWRITING.to_owned()]);
+        }
+    }
+
+    /// Those that can be accepted do not go by the backlog, so that none turns up only once the clients are closed.
+    pub fn of(&self, subject: &Subject, target: &Declaration) -> Vec<Observation> {
+        let counts_retries = self.gets_dead_letters[subject.id] && target.setting("dead-letter-exchange").is_some();
+        let mut found = self.misrouted(subject);
+        found.extend(subject.bindings.iter().filter_map(|binding| self.rebinding(subject, binding)));
+        let others = [
+            // A delayed will is a message whose TTL ends no later than its queue does.
+            subject.name().starts_with("mqtt-will-").then(|| subject.shows(&causes::MQTT_SESSION).measured("a will")),
+            too_long(subject, "its name", subject.name()),
+            (!self.interceptors.is_empty())
+                .then(|| subject.shows(&causes::INTERCEPTOR).measured(self.interceptors.join(", "))),
+            (self.death_counts_restart && counts_retries).then(|| subject.shows(&causes::DEATH_COUNT)),
+            self.stomp_reader(subject).map(|reader| subject.shows(&causes::STOMP_DESTINATION).measured(reader)),
+        ];
+        found.extend(others.into_iter().flatten());
+        found
+    }
+
+    fn misrouted(&self, subject: &Subject) -> Vec<Observation> {
+        let known = self.shovels.get(subject.name()).map_or(&[][..], Vec::as_slice);
+        let followers = known.iter().filter(|source| source.follows_exchange);
+        let defined_here = followers.filter_map(|source| {
+            let cause = if source.local { &causes::SHOVEL_EXCHANGE } else { &causes::POSSIBLE_SHOVEL };
+            let seen = subject.shows(cause).measured(format!("read by shovel {}", source.shovel));
+            (!source.local || self.may_be_filled[subject.id]).then_some(seen)
+        });
+        // A shovel on another broker shows only by the name that it gives its connection.
+        let connected = subject.consumers.iter().filter_map(|consumer| consumer.client_name.strip_prefix("Shovel "));
+        let defined_elsewhere = connected
+            .filter(|name| !self.host.thresholds.admitted && known.iter().all(|source| source.shovel != *name))
+            .map(|name| subject.shows(&causes::POSSIBLE_SHOVEL).measured(format!("read by remote shovel {name}")));
+        defined_here.chain(defined_elsewhere).collect()
+    }
+
+    fn rebinding(&self, subject: &Subject, binding: &Binding) -> Option<Observation> {
+        // An export shows only one of the two arguments that MQTT 5 gives a binding.
+        let is_opaque = |argument: &Argument| match self.host.inventory.offline {
+            true => is_session(subject) && argument.name == "x-binding-key",
+            false => argument.encoded.is_empty(),
+        };
+        if binding.arguments.iter().any(is_opaque) {
+            let cause = if is_session(subject) { &causes::MQTT_SESSION } else { &causes::UNCOPYABLE };
+            return Some(subject.shows(cause).measured(format!("bound to {}", binding.source)));
+        }
+        too_long(subject, "a binding's key", &binding.routing_key).or_else(|| {
+            let (cause, kind) = match self.host.exchanges.get(binding.source.as_str())?.r#type.as_str() {
+                kind if KNOWN_EXCHANGES.contains(&kind) => return None,
+                kind if HISTORY_EXCHANGES.contains(&kind) => (&causes::HISTORY_EXCHANGE, kind),
+                kind => (&causes::UNKNOWN_EXCHANGE, kind),
+            };
+            Some(subject.shows(cause).measured(format!("bound to {}, of type {kind}", binding.source)))
+        })
+    }
+
+    /// The header is made from a delivery's exchange, which only a message from the default exchange keeps.
+    fn stomp_reader(&self, subject: &Subject) -> Option<String> {
+        if subject.bindings.is_empty() || self.host.thresholds.admitted {
+            return None;
+        }
+        let connected = subject.consumers.iter().find(|consumer| consumer.protocol.ends_with("STOMP"));
+        let stored = || subject.name().starts_with("stomp-subscription-").then(|| "a durable subscription".into());
+        connected.map(|consumer| format!("read by {}", consumer.connection)).or_else(stored)
+    }
+}
+
+fn is_session(subject: &Subject) -> bool {
+    subject.name().starts_with("mqtt-subscription-")
+}
+
+fn too_long(subject: &Subject, what: &str, text: &str) -> Option<Observation> {
+    let seen = || subject.shows(&causes::UNCOPYABLE).measured(format!("{what} has {} bytes", text.len()));
+    (text.len() > MAX_SHORT_STRING).then(|| seen().limit(MAX_SHORT_STRING))
+}

@@ -1,0 +1,78 @@
+//! The commands that a plan prints, run as they are.
+
+use std::collections::BTreeSet;
+
+use anyhow::Context;
+use quorate_proto::v1::{Plan, Severity};
+use quorate_tests::{backlog, table, text};
+use serde_json::json;
+
+use super::{finding, follow, import_companions, plan};
+use crate::runner::shared;
+
+fn codes(plan: &Plan) -> BTreeSet<String> {
+    plan.findings.iter().chain(&plan.before_upgrade).map(|finding| finding.code.clone()).collect()
+}
+
+#[test]
+fn the_remedies_before_an_upgrade_keep_dead_lettering_and_limits() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        host.policy("work", "^work", "all", 1, json!({"ha-mode": "all", "dead-letter-exchange": "amq.fanout"})).await?;
+        host.policy("capped", "^capped", "queues", 1, json!({"ha-mode": "all", "max-length": 5})).await?;
+        let work = host.load("work", 3, 64).await?;
+        for queue in ["capped", "failed"] {
+            host.load(queue, 0, 0).await?;
+        }
+        host.connect().await?.bind("failed", "amq.fanout", "", table([])).await?;
+        import_companions(cluster, &host, &[]).await?;
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+
+        for code in ["default-delivery-limit", "mirroring-policy"] {
+            let before = plan(cluster, &host, &[]).await?;
+            let left = before.before_upgrade.iter().find(|finding| finding.code == code).context(code)?;
+            follow(cluster, &left.remedy).await?;
+            let mut expected = codes(&before);
+            expected.remove(code);
+            assert_eq!(codes(&plan(cluster, &host, &[]).await?), expected);
+        }
+        assert_eq!(plan(cluster, &host, &[]).await?.before_upgrade, []);
+
+        let effective =
+            r#"[rabbit_policy:get(<<"delivery-limit">>, Q) || Q <- lists:sort(rabbit_amqqueue:list(Host))]."#;
+        let limits = cluster.nodes[0].eval(&format!("Host = <<{:?}>>, {effective}", host.name)).await?;
+        assert_eq!(limits, "[1000000,1000000,undefined]");
+        let flood = backlog("capped", 8, 64);
+        host.publish("", &flood).await?;
+        host.expect("capped", "quorum", &flood[3..]).await?;
+        let client = host.connect().await?;
+        client.next("work").await?.reject(Default::default()).await?;
+        assert_eq!(client.next("failed").await?.data, work[0].body);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_mirroring_policy_with_no_queues_says_what_it_would_lose() {
+    shared(async |cluster| {
+        let host = cluster.plain_vhost("declared-by-clients").await?;
+        host.policy("ha", "^work", "all", -1, json!({"ha-mode": "all", "dead-letter-exchange": "amq.fanout"})).await?;
+        let file = cluster.directory().join("no-queues.json").display().to_string();
+        std::fs::write(&file, host.management.get(&["definitions", &host.name]).await?.to_string())?;
+        for options in [&["--definitions", &file][..], &[]] {
+            let checked = cluster.check(&host, options).await?.says("dead-letter-exchange: amq.fanout -> not set")?;
+            assert!(!checked.stdout.contains("Nothing to migrate"), "{checked}");
+        }
+
+        let before = plan(cluster, &host, &[]).await?;
+        follow(cluster, &finding(&before, "policy-without-queues", Severity::Warning)?.remedy).await?;
+        assert_eq!(plan(cluster, &host, &[]).await?.findings, []);
+        host.declare("work", table([("x-queue-type", text("quorum"))])).await?;
+        host.load("failed", 0, 0).await?;
+        let client = host.connect().await?;
+        client.bind("failed", "amq.fanout", "", table([])).await?;
+        client.publish("", &backlog("work", 1, 64)).await?;
+        client.next("work").await?.reject(Default::default()).await?;
+        client.next("failed").await.map(drop)
+    });
+}

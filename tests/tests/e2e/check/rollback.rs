@@ -1,0 +1,42 @@
+//! What stands in the way of going back.
+
+use anyhow::Context;
+use quorate_proto::v1::Severity;
+use quorate_tests::{eventually, table, text};
+use serde_json::json;
+
+use super::{follow, import_companions};
+use crate::runner::shared;
+
+#[test]
+fn a_rollback_without_the_mirroring_policy_blocks_and_prints_the_policy() {
+    shared(async |cluster| {
+        let host = cluster.plain_vhost("it's gone").await?;
+        let keys = json!({"ha-mode": "all", "ha-sync-mode": "automatic", "dead-letter-exchange": "amq.fanout"});
+        host.policy("ha", "^work", "queues", 0, keys).await?;
+        let work = host.load("work", 20, 64).await?;
+        host.declare("failed", table([("x-queue-type", text("quorum"))])).await?;
+        host.connect().await?.bind("failed", "amq.fanout", "", table([])).await?;
+        import_companions(cluster, &host, &[]).await?;
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        host.management.delete(&["policies", &host.name, "ha"]).await?;
+
+        cluster.quorate(&["rollback", "--yes"]).await?.exited(3)?.says("had 3 copies, and would get 1")?;
+        assert_eq!(host.queue("work").await?["type"], "quorum");
+        let blockers = cluster.run_of(&host).await?.blockers;
+        let codes: Vec<_> = blockers.iter().map(|finding| (&*finding.code, finding.severity())).collect();
+        assert_eq!(codes, [("fewer-copies", Severity::Blocker), ("policy-lost", Severity::Blocker)]);
+
+        follow(cluster, &blockers[0].remedy).await?;
+        cluster.quorate(&["rollback", "--yes"]).await?.exited(0)?;
+        eventually("two mirrors", async || {
+            let mirrors = host.queue("work").await?["synchronised_slave_nodes"].as_array().map(Vec::len);
+            mirrors.filter(|&mirrors| mirrors == 2).context("there are fewer")
+        })
+        .await?;
+        let client = host.connect().await?;
+        client.next("work").await?.reject(Default::default()).await?;
+        assert_eq!(client.next("failed").await?.data, work[0].body);
+        host.expect("work", "classic", &work[1..]).await
+    });
+}
