@@ -112,7 +112,7 @@ causes! {
         "Correct the name. To list them: rabbitmqctl list_queues --vhost {vhost} name";
     PATTERN_UNREADABLE = "pattern-unreadable", Stops,
         "Quorate cannot evaluate a regular expression, so it cannot tell what it applies to.",
-        "Rewrite the pattern without recursion, backtracking verbs or nested repetition.";
+        "Rewrite the pattern without nested repetition or endless recursion.";
     REQUEUE_DROPS = "requeue-drops", Stops,
         "Closing clients would requeue their unacknowledged messages past a queue's limit, which drops messages.",
         "Let the consumers catch up, or raise the limit for the time of the run.";

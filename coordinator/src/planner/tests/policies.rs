@@ -52,7 +52,8 @@ fn the_shield_keeps_policies_off_temporary_queues() {
 #[test]
 fn a_pattern_that_cannot_be_evaluated_blocks() {
     let mut setup = Setup::new();
-    setup.policy("odd", "a(*SKIP)(*FAIL)|b", "queues", 1, json!({"max-length": 5}));
+    setup.policy("odd", "^(a+)+$", "queues", 1, json!({"max-length": 5}));
+    setup.queue(&format!("{}!", "a".repeat(60)), 0, json!({}));
     assert_eq!(setup.blockers(), ["pattern-unreadable"]);
 }
 
