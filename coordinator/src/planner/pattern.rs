@@ -9,8 +9,16 @@ use pcre2::bytes::{Regex, RegexBuilder};
 /// A tenth of the broker's own limit on backtracking, past which it takes a name not to match.
 const LIMIT: &str = "(*LIMIT_MATCH=1000000)";
 
+/// Far beyond what the broker can compile.
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+/// The planner keeps every match, so this bounds its memory when hundreds of policies each match every queue.
+const MAX_MATCHES: usize = 20_000_000;
+
 /// Many patterns, each tried on a name.
-pub struct Patterns(Vec<Pattern>);
+pub struct Patterns {
+    all: Vec<Pattern>,
+    matches_left: Cell<usize>,
+}
 
 struct Pattern {
     /// Every matching name starts with this, which spares most calls when there are thousands of policies.
@@ -23,13 +31,18 @@ struct Pattern {
 
 impl Patterns {
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Self {
-        Self(patterns.into_iter().map(Pattern::new).collect())
+        Self { all: patterns.into_iter().map(Pattern::new).collect(), matches_left: MAX_MATCHES.into() }
     }
 
     /// The positions of the patterns that match, in ascending order.
     pub fn matching(&self, name: &str) -> Vec<usize> {
         let bytes = latin1(name);
-        self.positions(|pattern| pattern.matches(if pattern.reads_utf8 { name } else { &bytes }))
+        let found = self.positions(|pattern| pattern.matches(if pattern.reads_utf8 { name } else { &bytes }));
+        match self.matches_left.get().checked_sub(found.len()) {
+            Some(left) => self.matches_left.set(left),
+            None => found.iter().for_each(|&position| self.all[position].gave_up.set(true)),
+        }
+        found
     }
 
     /// The patterns that could not be compiled, or gave up on a name so far.
@@ -38,7 +51,7 @@ impl Patterns {
     }
 
     fn positions(&self, is_wanted: impl Fn(&Pattern) -> bool) -> Vec<usize> {
-        self.0.iter().enumerate().filter(|(_, pattern)| is_wanted(pattern)).map(|(position, _)| position).collect()
+        self.all.iter().enumerate().filter(|(_, pattern)| is_wanted(pattern)).map(|(position, _)| position).collect()
     }
 }
 
@@ -47,7 +60,8 @@ impl Pattern {
         // The broker hands PCRE a C string.
         let pattern = pattern.split('\0').next().unwrap_or_default();
         let reads_utf8 = dialect::asks_for(pattern, &["UTF", "UTF8"]);
-        let regex = dialect::respell(pattern, reads_utf8).and_then(|text| {
+        let spelled = (pattern.len() <= MAX_PATTERN_BYTES).then(|| dialect::respell(pattern, reads_utf8)).flatten();
+        let regex = spelled.and_then(|text| {
             // Each byte becomes the character of that number, so that letters above ASCII have two cases.
             let text = if reads_utf8 { text.as_str().into() } else { latin1(&text) };
             RegexBuilder::new().utf(true).jit_if_available(true).build(&format!("{LIMIT}{text}")).ok()
@@ -80,4 +94,17 @@ fn prefix(pattern: &str) -> &str {
 
 fn latin1(text: &str) -> Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.bytes().map(char::from).collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_that_match_more_than_can_be_kept_are_reported() {
+        let patterns = Patterns { matches_left: 3.into(), ..Patterns::new(["", "a", "b"]) };
+        assert_eq!((patterns.matching("a"), patterns.unreadable()), (vec![0, 1], vec![]));
+        assert_eq!((patterns.matching("a"), patterns.unreadable()), (vec![0, 1], vec![0, 1]));
+        assert!(patterns.matching("a").is_empty());
+    }
 }

@@ -36,6 +36,8 @@ struct Speller {
     has_tables: bool,
     flags: Flags,
     enclosing: Vec<Flags>,
+    /// No fewer than the groups that have captured so far.
+    groups: usize,
     is_in_class: bool,
     follows_set: bool,
 }
@@ -70,14 +72,27 @@ impl Speller {
             r"\W" if self.has_tables => return WORD.replace('[', "[^"),
             r"\b" if self.has_tables => return format!("(?(?<={WORD})(?!{WORD})|(?={WORD}))"),
             r"\B" if self.has_tables => return format!("(?(?<={WORD})(?={WORD})|(?!{WORD}))"),
-            "[[:<:]]" if self.has_tables => return format!("(?<!{WORD})(?={WORD})"),
-            "[[:>:]]" if self.has_tables => return format!("(?!{WORD})(?<={WORD})"),
+            "[[:<:]]" if self.has_tables => return format!("{}(?={WORD})", self.outside(r"\b")),
+            "[[:>:]]" if self.has_tables => return format!("{}(?<={WORD})", self.outside(r"\b")),
             r"\C" if !self.reads_utf8 => return "(?s:.)".into(),
+            // With too few groups to refer to, these are digits.
+            r"\8" | r"\9" if self.groups < 8 => return token.replace('\\', r"\x3"),
+            _ if is_case_property(token) => return format!("(?-i:{token})"),
+            // PCRE2 would skip the byte 0x85 as a space.
+            _ if self.flags.has_comments
+                && !token.is_ascii()
+                && token.trim_start_matches('\\').chars().count() == 1 =>
+            {
+                return format!(r"\Q{}\E", token.trim_start_matches('\\'));
+            }
             // PCRE2 has come to read `{,3}` and `{ 3 }` as quantifiers.
             "{" => return r"\{".into(),
             "[" | "[^" | "[]" | "[^]" => self.is_in_class = true,
             ")" => self.flags = self.enclosing.pop().unwrap_or_default(),
-            _ if token == "(" || token.starts_with("(?(") => self.enclosing.push(self.flags),
+            _ if token == "(" || token.starts_with("(?(") => {
+                self.groups += usize::from(token == "(");
+                self.enclosing.push(self.flags);
+            }
             _ if token.starts_with("(?#") => {}
             // PCRE 8 never backtracks into a call of a group.
             _ if token.starts_with(r"\g<") || token.starts_with(r"\g'") => return format!("(?>{token})"),
@@ -111,6 +126,8 @@ impl Speller {
         self.is_in_class = token != "]";
         match named {
             Some(name) if self.has_tables => self.members(name).or((!self.reads_utf8).then(|| token.into())),
+            Some("upper" | "lower" | "^upper" | "^lower") if self.flags.is_caseless => None,
+            _ if self.flags.is_caseless && is_case_property(token) => None,
             // PCRE2 refuses `[\w-.]`, where PCRE 8 sees a plain hyphen.
             _ if token == "-" && follows_set => Some(r"\-".into()),
             _ => Some(literal(token, "gijkmqyzABCFGIJKMORTXYZ")),
@@ -146,6 +163,11 @@ fn table(name: &str) -> Option<fn(char) -> bool> {
         "ascii" => |c| c.is_ascii(),
         _ => return None,
     })
+}
+
+/// Such as `\p{Lu}`, which `(?i)` widens in PCRE2 alone.
+fn is_case_property(token: &str) -> bool {
+    matches!(token.as_bytes(), [b'\\', b'p' | b'P', b'{', .., b'L', b'l' | b't' | b'u', b'}'])
 }
 
 /// PCRE 8 reads an escaped letter that has no meaning as that letter, and `\x` with no digits as a zero byte.

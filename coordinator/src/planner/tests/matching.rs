@@ -35,6 +35,9 @@ fn patterns_are_read_as_the_broker_reads_them() {
         ("(*UTF8)^caf.$", "café", "caféé"),
         ("^(a|ab)(?1)c", "aac", "aabc"),
         ("(?x) a # [ \n \\w", "aé", "a."),
+        (r"(?i)\p{Lu}", "A", "a"),
+        ("(?x)^Å$", "Å", "Ä"),
+        (r"^\8", "8", "9"),
         ("a(*COMMIT)b", "ab", "acab"),
         ("a\0b", "a", "b"),
     ] {

@@ -14,7 +14,7 @@ use crate::runner::disposable;
 const SETS: usize = 400;
 /// Each exists twice, as `c:NAME` and `q:NAME`, and no pattern tells the twins apart.
 const NAMES: [&str; 5] = ["orders", "orders.eu", "Mail<1>", "café", "a[b]&{x}"];
-const PATTERNS: [&str; 24] = [
+const PATTERNS: [&str; 30] = [
     "",
     ".*",
     "^..orders",
@@ -39,6 +39,12 @@ const PATTERNS: [&str; 24] = [
     r"\h|\.",
     "(?P<n>eu|Mail)",
     "nothing",
+    r":[\w-.]+$",
+    r"caf\w",
+    r"caf\b",
+    "s{,1}$",
+    r"(?i)\m",
+    "o(*SKIP)(*FAIL)|e",
 ];
 
 /// For each set: applies it, notes the broker's order of policies and each queue's effective policy, and clears it.
@@ -169,7 +175,8 @@ fn effective_policies_are_predicted_exactly() {
         for (set, observed) in sets.iter().zip(observed) {
             let export = export(set, &observed["order"]);
             fs::write(&file, export.to_string())?;
-            let planned = planner::plan(&definitions::read(&file)?[0], &options, &planner::Thresholds::default());
+            let inventory = &definitions::read(&file)?.inventories[0];
+            let planned = planner::plan(inventory, &options, &planner::Thresholds::default());
             assert!(planned.plan.ready, "{:#?}", planned.plan.findings);
             for name in NAMES {
                 let [classic, quorum] = ["c", "q"].map(|twin| &observed["effective"][format!("{twin}:{name}")]);
