@@ -96,7 +96,7 @@ async fn check_live(client: &Client, args: &PlanArgs) -> Result<CheckResponse, F
 fn check_offline(file: &Path, args: &PlanArgs) -> Result<CheckResponse, Failure> {
     let options = args.options();
     planner::validate(&options).map_err(Failure::usage)?;
-    let mut inventories = definitions::read(file)?;
+    let definitions::Definitions { mut inventories, notes } = definitions::read(file)?;
     // The export of a single host does not name it.
     if let ([only], [name]) = (inventories.as_mut_slice(), args.vhost.as_slice())
         && let Some(host) = only.vhost.as_mut().filter(|host| host.name.is_empty())
@@ -111,6 +111,7 @@ fn check_offline(file: &Path, args: &PlanArgs) -> Result<CheckResponse, Failure>
         };
         inventories = args.vhost.iter().map(&mut take).collect::<anyhow::Result<_>>()?;
     }
+    notes.iter().for_each(|line| note(line));
     let thresholds = planner::Thresholds::default();
     let plans = inventories.iter().map(|inventory| planner::plan(inventory, &options, &thresholds).plan).collect();
     Ok(CheckResponse { plans })

@@ -1,7 +1,11 @@
-//! Reads a definitions export, from RabbitMQ 3.6 onward, into one inventory for each virtual host.
+//! Reads a definitions file, from RabbitMQ 3.6 onward, as an import would: into one inventory for each virtual host.
 
 mod export;
+mod import;
 mod inventories;
+mod json;
+mod limits;
+mod notes;
 #[cfg(test)]
 mod tests;
 
@@ -13,21 +17,30 @@ use quorate_proto::v1::Inventory;
 
 use export::Export;
 #[cfg(test)]
-pub(crate) use inventories::value;
+pub(crate) use import::value;
+use json::Object;
+use notes::Notes;
 
-/// Several times the export of 100,000 queues with 500,000 bindings.
-const MAX_FILE_BYTES: u64 = 512 << 20;
+/// Nearly three times the export of 100,000 queues with 500,000 bindings.
+const MAX_FILE_BYTES: u64 = 256 << 20;
 const HOW_TO_EXPORT: &str = "make one with: rabbitmqctl export_definitions FILE";
 
-/// The export of a single host does not name it: its inventory's host has an empty name.
-pub fn read(path: &Path) -> Result<Vec<Inventory>> {
+#[derive(Debug)]
+pub struct Definitions {
+    /// The export of a single host does not name it: its inventory's host has an empty name.
+    pub inventories: Vec<Inventory>,
+    /// Where an import makes something other than the file seems to say.
+    pub notes: Vec<String>,
+}
+
+pub fn read(path: &Path) -> Result<Definitions> {
     load(path)
-        .and_then(|bytes| parse(&bytes))
+        .and_then(|bytes| interpret(&bytes))
         .with_context(|| format!("cannot read definitions from {}", path.display()))
 }
 
 fn load(path: &Path) -> Result<Vec<u8>> {
-    let too_large = || format!("it is larger than {} MiB; export one virtual host at a time", MAX_FILE_BYTES >> 20);
+    let too_large = || format!("it is larger than {} MiB; {}", MAX_FILE_BYTES >> 20, limits::REMEDY);
     let file = File::open(path)?;
     ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, too_large());
     // A pipe has no length to ask for.
@@ -37,19 +50,28 @@ fn load(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+#[cfg(test)]
 pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Inventory>> {
+    Ok(interpret(bytes)?.inventories)
+}
+
+fn interpret(bytes: &[u8]) -> Result<Definitions> {
     let (text, _, is_malformed) = UTF_8.decode(bytes);
     ensure!(!is_malformed, "it is not UTF-8 text; save it as UTF-8");
     ensure!(!text.trim().is_empty(), "it is empty; {HOW_TO_EXPORT}");
-    let export: Export = serde_json::from_str(&text).map_err(|error| anyhow!(without_quotation(&error)))?;
+    let parsed = limits::check_file(&text).and_then(|()| serde_json::from_str::<Object<Export>>(&text));
+    let Object(export) = parsed.map_err(|error| anyhow!(without_quotation(&error)))?;
     let is_export = export.queues.is_some() || export.vhosts.is_some() || export.policies.is_some();
     ensure!(is_export, "it lists no queues, policies or virtual hosts, so it is not an export; {HOW_TO_EXPORT}");
-    inventories::split(export)
+    let mut notes = Notes::default();
+    let inventories = inventories::split(export, &mut notes)?;
+    Ok(Definitions { inventories, notes: notes.lines().collect() })
 }
 
 /// The parser quotes a misplaced string, which could be a secret.
 fn without_quotation(error: &serde_json::Error) -> String {
     let message = format!("{}{error}", if error.is_data() { "" } else { "it is not valid JSON: " });
+    let message = message.replace("expected f64", "expected a number");
     match (message.split_once("string \""), message.rsplit_once("\", expected")) {
         (Some((before, _)), Some((_, after))) => format!("{before}a string, expected{after}"),
         _ => message,

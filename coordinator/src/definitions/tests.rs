@@ -1,8 +1,8 @@
 use proptest::{prelude::*, sample::Index};
-use quorate_proto::v1::{CheckStatus, Options, Plan};
+use quorate_proto::v1::{CheckStatus, Options, Plan, Vhost};
 use serde_json::{Value, json};
 
-use super::{MAX_FILE_BYTES, parse, read};
+use super::{MAX_FILE_BYTES, interpret, limits, parse, read};
 use crate::planner::{Thresholds, plan, tests::seeded};
 
 fn cluster_export() -> Value {
@@ -62,14 +62,14 @@ fn bad_files_are_refused_with_the_cause() {
     for (text, cause) in [
         ("", "empty"),
         ("{}", "not an export"),
-        ("[]", "a definitions export"),
+        ("[]", "expected an object"),
         ("{\"queues\": [\n{\"name\": \"a\"},\n]}", "line 3"),
         ("{\"queues\": [\n{\"durable\": true}]}", "missing field `name` at line 2"),
-        (r#"{"queues": [{"name": "a"}, {"name": "a"}]}"#, "defined twice"),
         (r#"{"queues": [{"name": "a"}], "vhosts": [{"name": "x"}, {"name": "y"}]}"#, "names none"),
         (r#"{"queues": [{"vhost": "X", "name": "a"}], "vhosts": [{"name": "x"}]}"#, "does not list"),
         (r#"{"policies": [{"pattern": "", "apply-to": "queue", "definition": {}}]}"#, "`queues`"),
-        (r#"{"parameters": ["amqp://app:SECRET@mq"]}"#, "a string, expected a parameter"),
+        (r#"{"policies": [{"priority": "1"}]}"#, "a string, expected a number"),
+        (r#"{"queues": ["amqp://app:SECRET@mq"]}"#, "a string, expected an object"),
         (&format!(r#"{{"queues": [{{"arguments": {{"a": {}"#, "[".repeat(100_000)), "recursion limit"),
     ] {
         let error = plans(text.as_bytes()).unwrap_err();
@@ -81,7 +81,61 @@ fn bad_files_are_refused_with_the_cause() {
 fn an_oversize_file_is_refused_unread() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
-    assert!(format!("{:#}", read(file.path()).unwrap_err()).contains("larger than 512 MiB"));
+    assert!(format!("{:#}", read(file.path()).unwrap_err()).contains("larger than 256 MiB"));
+}
+
+#[test]
+fn every_section_has_a_limit_and_so_have_arguments() {
+    for (section, limit) in limits::SECTIONS {
+        let error = plans(format!(r#"{{"{section}": [{}0]}}"#, "0,".repeat(limit)).as_bytes()).unwrap_err();
+        assert!(error.contains(&format!("{section:?} is above the limit of {limit} entries")), "{error}");
+    }
+    let list = "0,".repeat(limits::MAX_NESTED_VALUES);
+    let error = plans(format!(r#"{{"queues": [{{"arguments": {{"a": [{list}0]}}}}]}}"#).as_bytes()).unwrap_err();
+    assert!(error.contains("above the limit of 1000000 values"), "{error}");
+}
+
+#[test]
+fn too_many_policies_for_so_many_queues_are_refused() {
+    let vhost = Vhost {
+        queues: vec![Default::default(); 50_001],
+        policies: vec![Default::default(); 10_000],
+        ..Vhost::default()
+    };
+    assert!(limits::check_host(&vhost).unwrap_err().to_string().contains("limit of 500000000 pairs"));
+}
+
+#[test]
+fn what_an_import_reads_in_its_own_way_is_noted() {
+    let text = r#"{
+        "vhosts": [{"name": "new", "metadata": {"default_queue_type": "quorum"}},
+                   {"name": "old", "default_queue_type": "quorum"}],
+        "policies": ["a comment", {"vhost": "old", "name": "p", "pattern": "first", "definition": {}},
+                     {"vhost": "old", "name": "p", "pattern": "last", "pattern": "again", "definition": {}}],
+        "queues": [{"vhost": "new", "name": "a", "type": "classic"}, {"vhost": "new", "name": "b"},
+                   {"vhost": "new", "name": "c", "durable": false}, {"vhost": "new", "name": "amq.gen-d"},
+                   {"vhost": "old", "name": "e", "type": "quorum"},
+                   {"vhost": "old", "name": "e", "arguments": {"x-queue-type": "quorum"}},
+                   {"vhost": "old", "name": "f", "auto_delete": true, "arguments": {"x-queue-type": "quorum"}}]}"#;
+    let definitions = interpret(text.as_bytes()).unwrap();
+    let hosts: Vec<_> = definitions.inventories.iter().filter_map(|inventory| inventory.vhost.as_ref()).collect();
+    let types: Vec<_> =
+        hosts.iter().flat_map(|host| &host.queues).map(|queue| (&*queue.name, &*queue.r#type)).collect();
+    assert_eq!(types, [("a", "quorum"), ("b", "quorum"), ("c", "classic"), ("e", "classic")]);
+    assert_eq!(hosts[1].policies.iter().map(|policy| &policy.pattern).collect::<Vec<_>>(), ["last"]);
+    let notes = definitions.notes.join("\n");
+    for expected in [
+        r#"queue "a" in "new", and 1 more: with no x-queue-type"#,
+        r#"queue "amq.gen-d" in "new": an import skips names"#,
+        r#"queue "e" in "old": an import ignores "type""#,
+        r#"queue "e" in "old": it is defined again"#,
+        r#"queue "f" in "old": an import skips a quorum queue"#,
+        r#"policy "p" in "old": it is defined again"#,
+        r#"virtual host "old": an import ignores"#,
+    ] {
+        assert!(notes.contains(expected), "{notes}");
+    }
+    assert_eq!(interpret(cluster_export().to_string().as_bytes()).unwrap().notes, [""; 0]);
 }
 
 /// The JSON pointer of every value.
