@@ -13,7 +13,6 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Notify,
-    task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -22,10 +21,12 @@ use tonic_health::server::HealthReporter;
 use tower::ServiceExt;
 
 use super::{
-    CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, Peer, STREAM_WINDOW_BYTES, Security, access, tls,
+    CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, Peer, STREAM_WINDOW_BYTES, Security, access,
+    connections::{Connections, LastCall},
+    tls,
 };
 
-/// Further connections are closed at once. It leaves room for files under the common limit of 1,024 descriptors.
+/// A further connection displaces the idlest. It leaves room for files under the common limit of 1,024 descriptors.
 const MAX_CONNECTIONS: usize = 512;
 /// Further calls wait in the client until one ends.
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
@@ -62,22 +63,22 @@ impl Listener {
 
     /// Serves until `shutdown` resolves, then drops every connection: all calls are safe to repeat.
     pub async fn serve(self, router: Router, shutdown: impl Future) {
+        let router = router.layer(axum::middleware::map_request(LastCall::note));
         let router = router.layer(axum::middleware::from_fn_with_state(self.security.clone(), access::authenticate));
         let mut shutdown = pin!(shutdown);
-        let mut connections = JoinSet::new();
+        let mut connections = Connections::default();
         loop {
             let accepted = tokio::select! {
                 _ = &mut shutdown => return,
-                Some(_) = connections.join_next() => continue,
+                Some(()) = connections.reap() => continue,
                 accepted = self.socket.accept() => accepted,
             };
             match accepted {
-                Ok((_, address)) if connections.len() >= self.max_connections => {
-                    tracing::warn!(%address, "refused a connection: {} are open", connections.len());
-                }
                 Ok((stream, address)) => {
-                    let connection = greet(stream, address, self.security.tls.acceptor.clone(), router.clone());
-                    connections.spawn(async move {
+                    connections.make_room(self.max_connections).await;
+                    let (tls, last_call) = (self.security.tls.acceptor.clone(), LastCall::default());
+                    let connection = greet(stream, address, tls, router.clone(), last_call.clone());
+                    connections.add(address, last_call, async move {
                         connection.await.unwrap_or_else(|error| tracing::warn!(%address, %error, "handshake failed"));
                     });
                 }
@@ -90,15 +91,21 @@ impl Listener {
     }
 }
 
-async fn greet(stream: TcpStream, address: SocketAddr, tls: Option<TlsAcceptor>, router: Router) -> io::Result<()> {
+async fn greet(
+    stream: TcpStream,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    last_call: LastCall,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let address = SocketAddr::new(address.ip().to_canonical(), address.port());
     match tls {
-        None => answer(stream, Peer { address, certified: None }, router).await,
+        None => answer(stream, Peer { address, certified: None }, router, last_call).await,
         Some(tls) => match timeout(GREETING_TIMEOUT, tls.accept(stream)).await? {
             Ok(stream) => {
                 let certified = stream.get_ref().1.peer_certificates().and_then(tls::certified);
-                answer(stream, Peer { address, certified }, router).await;
+                answer(stream, Peer { address, certified }, router, last_call).await;
             }
             // A probe of the port.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
@@ -108,13 +115,19 @@ async fn greet(stream: TcpStream, address: SocketAddr, tls: Option<TlsAcceptor>,
     Ok(())
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Peer, router: Router) {
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    peer: Peer,
+    router: Router,
+    last_call: LastCall,
+) {
     let asked = Arc::new(Notify::new());
     let service = router.map_request({
         let asked = asked.clone();
         move |mut request: Request<_>| {
             asked.notify_one();
             request.extensions_mut().insert(peer.clone());
+            request.extensions_mut().insert(last_call.clone());
             request
         }
     });
@@ -159,15 +172,21 @@ mod tests {
     use crate::transport::SecurityArgs;
 
     #[tokio::test]
-    async fn a_connection_too_many_is_closed_and_so_is_a_silent_one_in_time() -> anyhow::Result<()> {
+    async fn a_silent_connection_makes_way_before_a_callers_and_is_closed_in_time() -> anyhow::Result<()> {
         let security = SecurityArgs { token: Some("token".into()), ..SecurityArgs::default() }.load()?;
-        let listener = Listener { max_connections: 1, ..security.bind("127.0.0.1:0".parse()?).await? };
-        let address = listener.local_addr();
-        tokio::spawn(listener.serve(standard_routes().0.into_axum_router(), std::future::pending::<()>()));
-        let (mut silent, mut excess) = (TcpStream::connect(address).await?, TcpStream::connect(address).await?);
-        assert_eq!(timeout(GREETING_TIMEOUT / 2, excess.read(&mut [0])).await??, 0);
-        assert!(silent.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock));
-        assert_eq!(timeout(GREETING_TIMEOUT * 3, silent.read(&mut [0])).await??, 0);
+        let listener = Listener { max_connections: 2, ..security.bind("127.0.0.1:0".parse()?).await? };
+        let (address, (routes, reporter)) = (listener.local_addr(), standard_routes());
+        tokio::spawn(listener.serve(routes.into_axum_router(), std::future::pending::<()>()));
+        let mut health = HealthClient::new(security.connect(&format!("http://{address}"))?);
+        let mut watched = health.watch(HealthCheckRequest::default()).await?.into_inner();
+        watched.message().await?;
+
+        let (mut older, mut newer) = (TcpStream::connect(address).await?, TcpStream::connect(address).await?);
+        assert_eq!(timeout(GREETING_TIMEOUT / 2, older.read(&mut [0])).await??, 0);
+        assert!(newer.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock));
+        reporter.set_service_status("", tonic_health::ServingStatus::NotServing).await;
+        assert!(watched.message().await?.is_some());
+        assert_eq!(timeout(GREETING_TIMEOUT * 3, newer.read(&mut [0])).await??, 0);
         Ok(())
     }
 

@@ -3,9 +3,11 @@
 use anyhow::Result;
 use quorate_proto::v1::{CheckRequest, Selection};
 use quorate_tests::{Backlogs, Cluster, Launch, Outcome, eventually};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tonic::Code;
 
-use crate::runner::shared;
+use crate::runner::{BINARIES, shared};
 use crate::support::faults::load;
 use crate::support::proxy::{Link, Proxy};
 
@@ -79,4 +81,34 @@ fn a_request_above_the_size_limit() {
         assert!(refusal.code() == Code::OutOfRange && refusal.message().contains("4194304"), "{refusal}");
         cluster.quorate(&["nodes"]).await?.exited(0).map(drop)
     });
+}
+
+#[test]
+fn idle_connections_do_not_lock_the_command_line_out() {
+    shared(async |cluster| {
+        let address = cluster.coordinator_url().replace("http://", "");
+        for greeting in ["", "GET / HTTP/1.1\r\nhost: localhost\r\n\r\n"] {
+            let mut idle = Vec::new();
+            for _ in 0..600 {
+                let mut connection = TcpStream::connect(&address).await?;
+                connection.write_all(greeting.as_bytes()).await?;
+                idle.push(connection);
+            }
+            cluster.quorate(&["list"]).await?.exited(0)?;
+        }
+        Ok(())
+    });
+}
+
+#[tokio::test]
+async fn a_file_of_millions_of_queues_is_refused_within_a_cap_on_memory() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let queue = r#"{"name":""}"#;
+    std::fs::write(&file, format!(r#"{{"queues":[{}{queue}]}}"#, format!("{queue},").repeat(5_000_000)))?;
+    let mut shell = tokio::process::Command::new("sh");
+    shell.args(["-c", r#"ulimit -v 2097152 && exec "$0" check --definitions "$1""#]).arg(&BINARIES.quorate);
+    let output = shell.arg(file.path()).env("TOKIO_WORKER_THREADS", "1").output().await?;
+    let stderr = String::from_utf8(output.stderr)?;
+    assert!(output.status.code() == Some(1) && stderr.contains("limit of 200000"), "{}: {stderr}", output.status);
+    Ok(())
 }
