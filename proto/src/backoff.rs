@@ -2,21 +2,26 @@
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(50);
-const LONGEST: Duration = Duration::from_secs(1);
-
-pub struct Backoff(Duration);
+pub struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self(FIRST)
+        Self::between(Duration::from_millis(50), Duration::from_secs(1))
     }
 }
 
 impl Backoff {
-    /// Each is twice as long as the one before, up to a second.
+    pub const fn between(first: Duration, longest: Duration) -> Self {
+        Self { next: first, longest }
+    }
+
+    /// Each is twice as long as the one before, up to the longest.
     pub fn next_wait(&mut self) -> Duration {
-        let next = LONGEST.min(self.0 * 2);
-        std::mem::replace(&mut self.0, next)
+        let wait = self.next.min(self.longest);
+        self.next = wait.saturating_mul(2);
+        wait
     }
 }

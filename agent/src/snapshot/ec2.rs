@@ -7,7 +7,7 @@ use bytes::Bytes;
 use quorate_proto::Backoff;
 use quorate_proto::transport::is_loopback_host;
 use reqsign_aws_v4::{Credential, DefaultCredentialProvider, IMDSv2RegionProvider, RequestSigner, SharedConfig};
-use reqsign_core::{Context, Env, FileRead, HttpSend, Signer};
+use reqsign_core::{Context, Env, Signer};
 use reqsign_crypto_rustcrypto::RustCryptoProvider;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{
@@ -15,13 +15,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::SnapshotArgs;
+use super::{SnapshotArgs, host::Host};
 
 const API_VERSION: &str = "2016-11-15";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than the 15 seconds that EC2 wants between two snapshots of one volume.
 const RETRY_FOR: Duration = Duration::from_secs(30);
+/// Trying again at once would only prolong throttling.
+pub const PAUSES: Backoff = Backoff::between(Duration::from_millis(250), Duration::from_secs(4));
 const THROTTLING_CODES: [&str; 4] =
     ["RequestLimitExceeded", "Throttling", "ThrottlingException", "SnapshotCreationPerVolumeRateExceeded"];
 
@@ -75,16 +75,12 @@ impl Refusal {
 
 impl Ec2 {
     pub fn new(args: &SnapshotArgs, environment: impl Env) -> anyhow::Result<Self> {
-        let mut client = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT);
         if let Some(endpoint) = &args.ebs_endpoint {
             let url = reqwest::Url::parse(endpoint).with_context(|| format!("--ebs-endpoint {endpoint}"))?;
             let local = url.host_str().is_some_and(is_loopback_host);
             ensure!(local || url.scheme() == "https", "--ebs-endpoint {endpoint} is beyond loopback: use https://");
-            if local {
-                client = client.no_proxy();
-            }
         }
-        let host = Host(client.build()?);
+        let host = Host::new()?;
         let context = Context::new()
             .with_crypto(RustCryptoProvider::new())
             .with_env(environment)
@@ -135,39 +131,12 @@ pub async fn retrying<T, F: Future<Output = anyhow::Result<T>>>(attempt: impl Fn
     let may_pass = |error: &anyhow::Error| {
         error.is::<reqwest::Error>() || error.downcast_ref::<Refusal>().is_some_and(Refusal::may_pass)
     };
-    let (deadline, mut waits) = (Instant::now() + RETRY_FOR, Backoff::default());
+    let (deadline, mut waits) = (Instant::now() + RETRY_FOR, PAUSES);
     loop {
         match attempt().await {
             Err(error) if may_pass(&error) && Instant::now() < deadline => tracing::warn!("will retry: {error:#}"),
             outcome => return outcome,
         }
         sleep(waits.next_wait().mul_f64(rand::random_range(0.5..1.0))).await;
-    }
-}
-
-/// The network and files, as the signer needs them to find credentials.
-#[derive(Clone, Debug)]
-struct Host(reqwest::Client);
-
-impl Host {
-    async fn send(&self, request: http::Request<Bytes>) -> reqwest::Result<http::Response<Bytes>> {
-        let reply = self.0.execute(request.try_into()?).await?;
-        let mut whole = http::Response::new(Bytes::new());
-        (*whole.status_mut(), *whole.headers_mut()) = (reply.status(), reply.headers().clone());
-        *whole.body_mut() = reply.bytes().await?;
-        Ok(whole)
-    }
-}
-
-impl HttpSend for Host {
-    async fn http_send(&self, request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
-        self.send(request).await.map_err(|error| reqsign_core::Error::unexpected("request failed").with_source(error))
-    }
-}
-
-impl FileRead for Host {
-    async fn file_read(&self, path: &str) -> reqsign_core::Result<Vec<u8>> {
-        let read = tokio::fs::read(path).await;
-        read.map_err(|error| reqsign_core::Error::unexpected(format!("cannot read {path}")).with_source(error))
     }
 }

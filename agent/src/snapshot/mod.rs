@@ -3,6 +3,7 @@
 mod command;
 mod ebs;
 mod ec2;
+mod host;
 #[cfg(test)]
 mod tests;
 mod volume;

@@ -92,6 +92,12 @@ async fn refusals_and_strange_answers_are_errors_but_a_missing_snapshot_is_delet
 }
 
 #[test]
+fn the_pauses_between_tries_grow_from_a_quarter_of_a_second_to_four() {
+    let mut pauses = ec2::PAUSES;
+    assert_eq!([(); 6].map(|()| pauses.next_wait().as_millis()), [250, 500, 1000, 2000, 4000, 4000]);
+}
+
+#[test]
 fn a_volume_is_found_below_a_mapping_and_a_partition() {
     let sysfs = tempfile::tempdir().unwrap();
     let at = |path| sysfs.path().join(path);
