@@ -67,7 +67,9 @@ fn add_health(gauges: &mut Gauges, health: &NodeHealth) {
 }
 
 async fn refresh(fences: &mut BTreeMap<String, Fence>, store: &Store) -> Result<(), StoreError> {
-    for head in store.heads().await? {
+    let heads = store.heads().await?;
+    fences.retain(|run, _| heads.binary_search_by(|head| head.run_id.cmp(run)).is_ok());
+    for head in heads {
         if fences.get(&head.run_id).is_none_or(|known| known.head != head) {
             let state = RunState::replay(&store.read(&head.run_id).await?);
             let up = state.passes.last().is_some_and(|pass| pass.is_fenced());

@@ -1,11 +1,14 @@
 //! Every run that this coordinator knows of, its own or from the agents.
 
-use std::collections::BTreeMap;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use quorate_proto::journal::{RunState, Store, StoreError};
-use quorate_proto::v1::{ReadJournalRequest, RunStatus};
+use quorate_proto::v1::{JournalHead, ReadJournalRequest, RunStatus};
 
 use super::RunLog;
 use crate::cluster::{Agent, Agents};
@@ -79,23 +82,45 @@ impl Registry {
         self.logs().insert(log.id.clone(), log);
     }
 
-    /// Takes every journal that an agent has a later copy of.
+    /// Takes every journal that an agent has a later copy of, and prunes the old ones that no agent has any more.
     pub async fn survey<'a>(&self, agents: &'a Agents) -> Survey<'a> {
         let mut survey = Survey { answered: 0, behind: Vec::new() };
         let answers = agents.journals().await;
         let driven = self.driven.lock().await;
+        let held: HashSet<_> = answers.iter().flat_map(|(_, answer)| &answer.heads).map(|head| &*head.run_id).collect();
+        // A silent agent may still need to be told how a run ended.
+        if answers.len() == agents.len()
+            && let Err(error) = self.prune(&held, SystemTime::now()).await
+        {
+            tracing::warn!("cannot prune journals: {error}");
+        }
         for (agent, answer) in answers {
             let mut complete = true;
             for head in answer.heads.iter().filter(|head| driven.as_ref() != Some(&head.run_id)) {
                 match self.get(&head.run_id) {
                     Some(log) if log.head() == (head.epoch, head.length) => {}
                     Some(log) if log.head() > (head.epoch, head.length) => survey.behind.push((agent, log)),
+                    None if self.store.has_pruned(head).await.is_ok_and(|pruned| pruned) => {}
                     known => complete &= self.fetch(agent, &head.run_id, known).await,
                 }
             }
             survey.answered += usize::from(complete);
         }
         survey
+    }
+
+    /// What an agent holds stays, since it would be fetched again, and the agent may have spools of it.
+    async fn prune(&self, held: &HashSet<&str>, now: SystemTime) -> Result<(), StoreError> {
+        let mut retention = self.store.retention(now)?;
+        for log in self.all().into_iter().rev() {
+            let (epoch, length) = log.head();
+            if !log.read(|state| retention.keeps(state)) && !held.contains(&*log.id) {
+                // No command can find it from here on.
+                self.logs().remove(&log.id);
+                self.store.forget(JournalHead { run_id: log.id.clone(), epoch, length }).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn fetch(&self, agent: &Agent, id: &str, known: Option<Arc<RunLog>>) -> bool {
@@ -108,8 +133,13 @@ impl Registry {
             }
         };
         let log = known.unwrap_or_else(|| Arc::new(RunLog::new(id.into(), self.store.clone(), Vec::new())));
-        if let Err(error) = log.replace(entries).await {
-            tracing::warn!(run = id, "{error}");
+        match log.replace(entries).await {
+            Ok(()) => {}
+            Err(stale @ StoreError::Pruned(_)) => {
+                tracing::debug!(run = id, "{stale}");
+                return true;
+            }
+            Err(error) => tracing::warn!(run = id, "{error}"),
         }
         self.insert(log);
         true

@@ -1,5 +1,9 @@
 //! Journals on disk, in SQLite, with a checksum on every entry.
 
+mod pruning;
+#[cfg(test)]
+mod tests;
+
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -10,15 +14,21 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::v1::{Entry, JournalHead};
 
-const FORMAT_VERSION: u32 = 1;
+/// Raise it also when entries gain a meaning that an earlier release would misread.
+const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;
 
-const SCHEMA: &str = "
+/// Each takes a journal from the format of its position to the next. Format 0 is an empty file.
+const MIGRATIONS: [&str; 2] = [
+    "
     CREATE TABLE entries (
         run TEXT NOT NULL, position INTEGER NOT NULL, epoch INTEGER NOT NULL,
         summary TEXT NOT NULL, entry BLOB NOT NULL, checksum INTEGER NOT NULL,
         PRIMARY KEY (run, position));
     CREATE TABLE heads (run TEXT PRIMARY KEY, epoch INTEGER NOT NULL, length INTEGER NOT NULL);
-    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);";
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);",
+    "CREATE TABLE pruned (
+        run TEXT PRIMARY KEY, epoch INTEGER NOT NULL, length INTEGER NOT NULL, checksum INTEGER NOT NULL);",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -26,7 +36,7 @@ pub enum StoreError {
     Directory(PathBuf, std::io::Error),
     #[error("another process is using the state directory {0}; stop it, or give this one its own --state-dir")]
     InUse(PathBuf),
-    #[error("the journal has format {0}, and this release reads only {FORMAT_VERSION}; use a newer release")]
+    #[error("the journal has format {0}, and this release reads only up to {FORMAT_VERSION}; use a newer release")]
     Version(u32),
     #[error("entry {1} of run {0} is damaged in the journal")]
     Damaged(String, usize),
@@ -34,6 +44,8 @@ pub enum StoreError {
     Gap(String, u64),
     #[error("the journal of run {0} has been continued under a later lease")]
     Superseded(String),
+    #[error("run {0} ended long ago and its journal was pruned; this copy does not continue it")]
+    Pruned(String),
     #[error("the journal failed: {0}")]
     Database(#[from] rusqlite::Error),
     #[error("the process is stopping")]
@@ -44,6 +56,7 @@ pub enum StoreError {
 #[derive(Clone)]
 pub struct Store {
     connection: Arc<Mutex<Connection>>,
+    directory: Arc<Path>,
     _lock: Arc<File>,
 }
 
@@ -63,14 +76,12 @@ impl Store {
         create(&path).map_err(unusable)?;
         let connection = Connection::open(path)?;
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
-        match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            0 => {
-                connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))?
-            }
-            FORMAT_VERSION => {}
-            other => return Err(StoreError::Version(other)),
+        let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let steps = MIGRATIONS.get(format as usize..).ok_or(StoreError::Version(format))?.concat();
+        if !steps.is_empty() {
+            connection.execute_batch(&format!("BEGIN; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))?;
         }
-        Ok(Self { connection: Arc::new(Mutex::new(connection)), _lock: Arc::new(lock) })
+        Ok(Self { connection: Arc::new(Mutex::new(connection)), directory: directory.into(), _lock: Arc::new(lock) })
     }
 
     /// Oldest run first.
@@ -119,6 +130,9 @@ impl Store {
                 (epoch, length) if epoch == last.epoch && length >= end => return Ok(()),
                 (_, length) if length < position => return Err(StoreError::Gap(run, position)),
                 _ => {}
+            }
+            if head.is_none() {
+                pruning::revive(&transaction, &run, &entries)?;
             }
             transaction
                 .prepare_cached("DELETE FROM entries WHERE run = ? AND position >= ?")?
