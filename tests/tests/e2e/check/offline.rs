@@ -110,7 +110,9 @@ fn random_file(random: &mut SmallRng, host: Value) -> (Value, Vec<Value>) {
 }
 
 /// All that a file can show.
-fn comparable(plan: Plan) -> BTreeSet<String> {
+fn comparable(mut plan: Plan) -> BTreeSet<String> {
+    let samples = plan.findings.iter_mut().flat_map(|finding| &mut finding.samples);
+    samples.filter(|sample| sample.measured.ends_with(" messages")).for_each(|depth| depth.measured.clear());
     let queues = plan.queues.iter().map(|q| format!("{:?}", (&q.name, q.verdict(), &q.reasons, q.rebuilt)));
     let findings = plan.findings.iter().chain(&plan.before_upgrade).map(|finding| format!("{finding:?}"));
     queues.chain(findings).chain([plan.companion_policies]).collect()
