@@ -5,7 +5,8 @@
 
 -export([serve/2]).
 
-%% Sends the queue's messages as deliveries, and then a basic.cancel-ok. A failure on the way only closes the socket.
+%% Sends the queue's messages as deliveries, and then a basic.cancel-ok. It sends none from a queue that cannot be read
+%% this way. A failure on the way only closes the socket.
 -spec serve(gen_tcp:socket(), quorate_probe:json()) -> ok.
 serve(Socket, #{<<"vhost">> := Vhost, <<"queue">> := Name, <<"key">> := Key} = Request) ->
     {user, Username, Tags, _} = User = quorate_probe:login(Request),
@@ -52,6 +53,12 @@ delivery(Exchange, Key, Content) ->
 %% Runs inside the queue's process, which does nothing else meanwhile. So it only hands messages on, newest first in
 %% batches of about 256 KiB, and stops as soon as the reader is gone.
 walk(Reader, Module, State) ->
+    case catch quorate_backlog:can_fold(State) of
+        true -> fold(Reader, Module, State);
+        _ -> Reader ! finished, State
+    end.
+
+fold(Reader, Module, State) ->
     Step = fun(Message, {message_properties, _, _, Size}, _, {Batch, Bytes}) when Bytes < 262144 ->
                    {cont, {[Message | Batch], Bytes + Size + 512}};
               (Message, {message_properties, _, _, Size}, _, {Batch, _}) ->

@@ -17,6 +17,8 @@
                 closing = false :: boolean(),
                 %% The classic queue that has delivered to the channel, if one has.
                 source = [] :: [pid()],
+                %% The routing key of the next publish, if it is too long for the method.
+                long_key = none :: none | binary(),
                 published = 0 :: non_neg_integer(),
                 acknowledged = 0 :: non_neg_integer(),
                 %% False once the counts above may differ from what the queue applied.
@@ -25,6 +27,7 @@
 -spec serve(gen_tcp:socket(), quorate_probe:json()) -> ok.
 serve(Socket, #{<<"vhost">> := Vhost, <<"key">> := Key, <<"unrestricted">> := Unrestricted} = Request) ->
     {user, Name, Tags, Backends} = User = quorate_probe:login(Request),
+    quorate_probe:require_vhost(Vhost),
     ok = rabbit_access_control:check_vhost_access(User, Vhost, {socket, Socket}, #{}),
     enlist(Key),
     process_flag(trap_exit, true),
@@ -150,6 +153,8 @@ listen(#state{socket = Socket} = State) ->
     _ = inet:setopts(Socket, [{active, once}]),
     State#state{paused = false}.
 
+read(<<1, 1:16, Size:32, 60:16, 255:16, Key:(Size - 4)/binary, 206, Rest/binary>>, State) ->
+    read(Rest, State#state{long_key = binary:copy(Key)});
 read(<<Type, 1:16, Size:32, Payload:Size/binary, 206, Rest/binary>>, #state{assembler = Assembler} = State) ->
     Frame = rabbit_command_assembler:analyze_frame(Type, Payload, protocol()),
     read(Rest, forward(rabbit_command_assembler:process(Frame, Assembler), State));
@@ -158,6 +163,8 @@ read(Rest, State) ->
 
 forward({ok, Assembler}, State) ->
     State#state{assembler = Assembler};
+forward({ok, Method, Content, Assembler}, #state{long_key = Key} = State) when Key =/= none ->
+    forward({ok, setelement(4, Method, Key), Content, Assembler}, State#state{long_key = none});
 forward({ok, Method, Content, Assembler}, #state{channel = Channel, published = Published} = State) ->
     rabbit_channel:do(Channel, Method, Content),
     State#state{assembler = Assembler, published = Published + 1};
@@ -182,8 +189,15 @@ append(Method, Content, #state{output = Output, output_size = Size} = State) ->
 -spec frames(tuple(), tuple() | none) -> iolist().
 frames(Method, none) ->
     rabbit_binary_generator:build_simple_method_frame(1, Method, protocol());
+%% An MQTT topic can be too long for a routing key's field. It goes ahead, in a method of Quorate's own.
+frames({'basic.deliver', _, _, _, _, Key} = Method, Content) when byte_size(Key) > 255 ->
+    [<<1, 1:16, (byte_size(Key) + 4):32, 60:16, 255:16>>, Key, 206 | frames(setelement(6, Method, <<>>), Content)];
 frames(Method, Content) ->
-    [frames(Method, none) | rabbit_binary_generator:build_simple_content_frames(1, Content, 131072, protocol())].
+    try
+        [frames(Method, none) | rabbit_binary_generator:build_simple_content_frames(1, Content, 131072, protocol())]
+    catch
+        _:_ -> frames({'channel.close', 406, <<"a message does not fit AMQP 0-9-1: consume it first">>, 0, 0}, none)
+    end.
 
 flush(#state{socket = Socket, output = Output} = State) ->
     _ = gen_tcp:send(Socket, Output),

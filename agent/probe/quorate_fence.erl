@@ -1,13 +1,15 @@
 %% Keeps clients out of a virtual host, and lets them back in. Every operation is safe to repeat.
 -module(quorate_fence).
 
--export([refuse/1, close/1, lift/1, connections/1]).
--export([local_connections/1, close_local/1, set_listeners/1, keep_alive/2]).
+-export([refuse/1, close/1, lift/1, holds/1, connections/1]).
+-export([local_connections/1, close_local/1, set_listeners/1, keep_alive/2, watch/1]).
 
 %% The queue limit is lifted too: nobody else can declare now, and a host at its limit has no room for a stage.
 -spec refuse(quorate_probe:json()) -> quorate_probe:json().
 refuse(#{<<"vhost">> := Vhost, <<"broker">> := Broker}) ->
+    quorate_probe:require_vhost(Vhost),
     set_limits(Vhost, #{<<"max-connections">> => 0}),
+    _ = quorate_probe:on_all(quorate_fence, watch, [Vhost]),
     _ = Broker andalso quorate_probe:on_all(quorate_fence, set_listeners, [suspend_listener]),
     #{}.
 
@@ -20,10 +22,49 @@ close(#{<<"vhost">> := Vhost, <<"broker">> := Broker, <<"keep_alive">> := Queues
 -spec lift(quorate_probe:json()) -> quorate_probe:json().
 lift(#{<<"vhost">> := Vhost, <<"broker">> := Broker, <<"max_connections">> := Connections,
        <<"max_queues">> := Queues}) ->
-    _ = rabbit_vhost:exists(Vhost)
-        andalso set_limits(Vhost, #{<<"max-connections">> => Connections, <<"max-queues">> => Queues}),
+    _ = case rabbit_vhost:exists(Vhost) of
+            true -> set_limits(Vhost, #{<<"max-connections">> => Connections, <<"max-queues">> => Queues});
+            %% A limit that was set while its virtual host was being deleted would fence the next one of that name.
+            false -> rabbit_db_rtparams:delete(Vhost, <<"vhost-limits">>, <<"limits">>)
+        end,
     _ = Broker andalso quorate_probe:on_all(quorate_fence, set_listeners, [resume_listener]),
+    %% Healing a partition could bring the limit back.
+    quorate_members:require_one_cluster(),
     #{}.
+
+%% Whether the fence is up, and has been since it was last raised.
+-spec holds(binary()) -> boolean().
+holds(Vhost) ->
+    refuses(rabbit_runtime_parameters:value(Vhost, <<"vhost-limits">>, <<"limits">>))
+        andalso application:get_env(quorate, lifted, none) =/= Vhost.
+
+refuses(not_found) -> false;
+refuses(Limits) -> maps:get(<<"max-connections">>, rabbit_data_coercion:to_map(Limits), none) =:= 0.
+
+%% Notes the limit's next change, which a look would miss if it were put back in between.
+-spec watch(binary()) -> ok.
+watch(Vhost) ->
+    ok = application:unset_env(quorate, lifted),
+    Caller = self(),
+    {Watcher, Monitor} = spawn_monitor(fun() ->
+                                               {ok, _} = mnesia:subscribe({table, rabbit_runtime_parameters, simple}),
+                                               Caller ! {self(), watching},
+                                               await_change({Vhost, <<"vhost-limits">>, <<"limits">>})
+                                       end),
+    receive
+        {Watcher, watching} -> demonitor(Monitor, [flush]), ok;
+        {'DOWN', Monitor, process, _, Why} -> error(Why)
+    end.
+
+await_change({Vhost, _, _} = Key) ->
+    Lifted = receive
+                 {mnesia_table_event, {write, {_, Key, Limits}, _}} -> not refuses(Limits);
+                 {mnesia_table_event, {_, Record, _}} -> element(2, Record) =:= Key
+             end,
+    case Lifted of
+        true -> application:set_env(quorate, lifted, Vhost);
+        false -> await_change(Key)
+    end.
 
 set_limits(Vhost, Limits) ->
     ok = case [Limit || {_, Value} = Limit <- maps:to_list(Limits), Value =/= null] of

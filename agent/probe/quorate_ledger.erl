@@ -2,7 +2,7 @@
 %% queue's depth cannot, because messages expire or arrive. It is lost with the node.
 -module(quorate_ledger).
 
--export([create/0, open/1, close/2, read/2, forget/1]).
+-export([create/0, start/1, open/1, close/2, read/2, fetch/1, forget/1]).
 
 -export_type([entry/0]).
 
@@ -27,6 +27,11 @@ own(Caller) ->
         _ ->
             ok
     end.
+
+%% Says that nothing has been counted yet, which a missing entry cannot.
+-spec start(binary()) -> ok.
+start(Name) ->
+    close({Name, 0, any}, 0).
 
 -spec open(quorate_probe:json()) -> entry().
 open(#{<<"ledger">> := #{<<"name">> := Name, <<"start">> := Start, <<"source">> := Source}, <<"vhost">> := Vhost}) ->
@@ -57,6 +62,16 @@ read(Name, Leader) ->
         [{_, Position, Exact, Then}] when Then =:= any; Then =:= Leader -> #{position => Position, exact => Exact};
         _ -> null
     end.
+
+%% Takes the entry from another node, if an earlier try ran there.
+-spec fetch(binary()) -> ok.
+fetch(Name) ->
+    Others = mnesia:system_info(running_db_nodes) -- [node()],
+    Found = [Entry || {ok, [Entry]} <- erpc:multicall(Others, ets, take, [quorate_ledger, Name], 15000)],
+    Progress = fun({_, Position, Exact, _} = Entry) -> {Position, not Exact, Entry} end,
+    _ = Found =:= [] orelse
+        ets:insert(quorate_ledger, element(3, lists:max(lists:map(Progress, Found ++ ets:lookup(quorate_ledger, Name))))),
+    ok.
 
 -spec forget(quorate_probe:json()) -> quorate_probe:json().
 forget(_) ->

@@ -4,7 +4,7 @@
 %% `attach' connection, and only the caller of start/0 learns its secret.
 -module(quorate_probe).
 
--export([start/0, on/4, on_all/3, parallel/3, reply/2, fail/2, fail/3, login/1]).
+-export([start/0, on/4, on_all/3, parallel/3, reply/2, fail/2, fail/3, login/1, require_vhost/1]).
 
 -export_type([json/0]).
 
@@ -85,13 +85,22 @@ answer(<<"expired">>, _) -> quorate_node:expired_everywhere();
 answer(<<"all_running">>, _) -> #{answer => rabbit_nodes:list_not_running() =:= []};
 answer(<<"inventory">>, Request) -> quorate_inventory:take(Request);
 answer(<<"take_over">>, Request) -> quorate_queue:take_over(Request);
+answer(<<"audit">>, Request) -> quorate_audit:read(Request);
+answer(<<"label">>, Request) -> quorate_label:write(Request);
+answer(<<"remove_orphans">>, Request) -> quorate_members:remove_orphans(Request);
 answer(<<"may_be_plugged">>, Request) -> quorate_queue:may_be_plugged(Request);
 answer(<<"restore_ring">>, Request) -> quorate_queue:restore_ring(Request);
-answer(<<"forget">>, Request) -> quorate_ledger:forget(Request);
+answer(<<"forget">>, Request) -> quorate_disk:sync(), quorate_ledger:forget(Request);
 answer(<<"refuse">>, Request) -> quorate_fence:refuse(Request);
 answer(<<"close">>, Request) -> quorate_fence:close(Request);
 answer(<<"lift">>, Request) -> quorate_fence:lift(Request);
-answer(<<"default_queue_type">>, Request) -> quorate_vhost:set_default_queue_type(Request).
+answer(<<"default_queue_type">>, #{<<"vhost">> := Vhost} = Request) ->
+    require_vhost(Vhost),
+    quorate_vhost:set_default_queue_type(Request).
+
+-spec require_vhost(binary()) -> true.
+require_vhost(Vhost) ->
+    rabbit_vhost:exists(Vhost) orelse fail(not_found, "the virtual host was deleted").
 
 -spec reply(gen_tcp:socket(), json()) -> ok.
 reply(Socket, Value) ->
@@ -124,7 +133,7 @@ login(#{<<"username">> := Name, <<"password">> := Password}) ->
 %% Calls a probe module on another node, first sending it the code if its own agent has not.
 -spec on(node(), module(), atom(), [term()]) -> term().
 on(Node, Module, Function, Arguments) ->
-    case erpc:call(Node, erlang, module_loaded, [Module], 15000) of
+    case Node =:= node() orelse erpc:call(Node, erlang, module_loaded, [Module], 15000) of
         true ->
             ok;
         false ->

@@ -1,7 +1,8 @@
 %% One queue's exact state, read from its own process and never from statistics.
 -module(quorate_queue).
 
--export([take_over/1, may_be_plugged/1, restore_ring/1, definition/1, depth_with_redelivered/1, head_expires/1]).
+-export([take_over/1, observe/1, may_be_plugged/1, restore_ring/1]).
+-export([definition/1, bindings/1, depth_with_redelivered/1, head_expires/1]).
 
 -type queue() :: tuple().
 
@@ -11,35 +12,40 @@ observe(#{<<"vhost">> := Vhost} = Request) ->
              max_message_size => quorate_node:max_message_size(),
              quorum_group_size => quorate_node:quorum_group_size(),
              nodes => length(mnesia:system_info(db_nodes)),
-             fenced => fenced(Vhost),
+             running_nodes => mnesia:system_info(running_db_nodes),
+             partitioned => rabbit_node_monitor:partitions() =/= [],
+             fenced => quorate_fence:holds(Vhost),
              missing_exchanges => [Name || Name <- maps:get(<<"exchanges">>, Request, []),
                                            not rabbit_exchange:exists(rabbit_misc:r(Vhost, exchange, Name))]},
     case lookup(Request) of
         none ->
             Host;
         Queue ->
-            Depth = try depth(Queue) catch _:_ -> undefined end,
+            Depth = try depth(Queue) catch _:_ -> quorate_members:wake(Queue), undefined end,
             Host#{queue => quorate_json:known((definition(Queue))#{depth => Depth}),
+                  label => quorate_label:read(Queue),
+                  absent_members => [Node || Depth =:= undefined orelse is_map_key(<<"members">>, Request),
+                                             Node <- quorate_members:absent(Queue)],
                   consumer_timeout_ms => consumer_timeout(Queue),
-                  bindings => [quorate_json:binding(Binding) || Binding <- bindings(Queue, Request)]}
-    end.
-
-fenced(Vhost) ->
-    case rabbit_runtime_parameters:value(Vhost, <<"vhost-limits">>, <<"limits">>) of
-        not_found -> false;
-        Limits -> maps:get(<<"max-connections">>, rabbit_data_coercion:to_map(Limits), none) =:= 0
+                  bindings => [quorate_json:binding(Binding) || is_map_key(<<"exchanges">>, Request),
+                                                                Binding <- bindings(amqqueue:get_name(Queue))]}
     end.
 
 %% Ends the queue's earlier channels and lets their last commands land, so that what is observed no longer moves.
 -spec take_over(quorate_probe:json()) -> quorate_probe:json().
 take_over(#{<<"evict">> := Key, <<"ledger">> := Ledger, <<"barrier">> := Barrier} = Request) ->
+    quorate_probe:require_vhost(maps:get(<<"vhost">>, Request)),
     _ = Key =:= null orelse quorate_channel:evict(Key),
+    _ = Barrier andalso quorate_ledger:fetch(Ledger),
     Leader = case lookup(Request) of
                  none -> none;
                  Queue -> amqqueue:get_pid(Queue)
              end,
-    _ = Barrier andalso is_tuple(Leader) andalso barrier(Leader, 5),
-    (observe(Request))#{ledger => quorate_ledger:read(Ledger, Leader)}.
+    Seen = case observe(Request) of
+               #{queue := #{depth := _}} when Barrier, is_tuple(Leader) -> barrier(Leader, 5), observe(Request);
+               Other -> Other
+           end,
+    Seen#{ledger => quorate_ledger:read(Ledger, Leader)}.
 
 %% A consistent query can overtake publishes, which wait at low priority. A command that does nothing cannot.
 barrier(_, 0) ->
@@ -56,22 +62,25 @@ barrier(Server, Tries) ->
     end.
 
 %% A durable queue whose node is down is missing from the live table, but it is not gone.
-lookup(#{<<"vhost">> := Vhost, <<"queue">> := Name}) ->
+lookup(#{<<"vhost">> := Vhost, <<"queue">> := Name} = Request) ->
     Resource = rabbit_misc:r(Vhost, queue, Name),
     case rabbit_amqqueue:lookup(Resource) of
         {ok, Queue} ->
-            Queue;
+            case quorate_members:repair(Queue) of
+                true -> lookup(Request);
+                false -> Queue
+            end;
         {error, not_found} ->
             mnesia:dirty_read(rabbit_durable_queue, Resource) =:= []
                 orelse quorate_probe:fail(unavailable, "the queue's node is down"),
             none
     end.
 
-bindings(Queue, #{<<"exchanges">> := _}) ->
-    [Binding || {binding, {resource, _, _, Source}, _, _, _} = Binding
-                    <- rabbit_binding:list_for_destination(amqqueue:get_name(Queue)), Source =/= <<>>];
-bindings(_, _) ->
-    [].
+%% All but the default exchange's.
+-spec bindings(tuple()) -> [tuple()].
+bindings(Name) ->
+    [Binding || {binding, {resource, _, _, Source}, _, _, _} = Binding <- rabbit_binding:list_for_destination(Name),
+                Source =/= <<>>].
 
 consumer_timeout(Queue) ->
     Own = rabbit_queue_type_util:args_policy_lookup(<<"consumer-timeout">>, fun min/2, Queue),

@@ -16,6 +16,9 @@ pub enum Fault {
     /// The queue holds messages that the stage lacks.
     #[error("{0}")]
     Stale(String),
+    /// The new queue has to be rebuilt from the stage.
+    #[error("{0}")]
+    Lost(String),
     #[error("the virtual host's connection limit was changed from outside while it was fenced")]
     Unfenced,
     #[error("{0}")]
@@ -57,8 +60,7 @@ impl From<Fault> for Status {
     fn from(fault: Fault) -> Self {
         let code = match fault {
             Fault::Unavailable(_) | Fault::Broker { .. } => Code::Unavailable,
-            Fault::Refused(_) => Code::FailedPrecondition,
-            Fault::Stale(_) => Code::OutOfRange,
+            Fault::Refused(_) | Fault::Stale(_) | Fault::Lost(_) => Code::FailedPrecondition,
             Fault::Unfenced => Code::Aborted,
             Fault::Login(_) => Code::Unauthenticated,
             Fault::NotFound(_) => Code::NotFound,

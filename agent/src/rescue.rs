@@ -1,14 +1,14 @@
 //! The last resort: finishing a run from one agent's own journal, with no coordinator.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use quorate_proto::journal::{MoveState, RunState, Store};
 use quorate_proto::v1::{
-    Entry, Marker, RunStatus, Step, StepOutcome, Stopped, entry::Event, fence_change::Action, move_event::Kind,
+    Entry, Marker, RunStatus, Staging, Step, StepOutcome, Stopped, Task, entry::Event, fence_change::Action,
+    move_event::Kind,
 };
 use tokio::sync::watch;
 
-use crate::fault::Fault;
-use crate::mover::Mover;
+use crate::mover::{Mover, Standing};
 use crate::stage::Spools;
 
 /// Far enough that no coordinator takes a lease of the same number without having seen this journal.
@@ -44,8 +44,9 @@ impl Rescue {
             lines.extend(pass.moves.iter().map(|queue| {
                 let standing = match queue.next {
                     Some(step) if !queue.is_whole() => format!("needs a refill; its next step is {step:?}"),
+                    Some(_) if queue.started_at.is_none() => "not begun, as far as this agent has heard".into(),
                     _ if queue.has_moved() => "moved".into(),
-                    _ => "whole, not moved".into(),
+                    _ => queue.failure().map_or("not moved".into(), |why| format!("not moved: {why}")),
                 };
                 let copy = if self.has_spool(queue, spools) { "; this agent has a spool" } else { "" };
                 format!("queue {:?}: {standing}{copy}", queue.plan.queue)
@@ -55,77 +56,141 @@ impl Rescue {
     }
 
     fn has_spool(&self, queue: &MoveState, spools: &Spools) -> bool {
-        self.state.task(&queue.plan.queue, Step::Clean).is_some_and(|task| spools.holds(&task.key))
+        self.task(&queue.plan.queue, Step::Clean).is_ok_and(|task| spools.holds(&task.key))
     }
 
-    /// Takes one queue through its remaining steps.
+    fn task(&self, queue: &str, step: Step) -> Result<Task> {
+        let task = self.state.task(queue, step, quorate_proto::now());
+        task.with_context(|| format!("run {} has no queue {queue:?}", self.state.id()))
+    }
+
+    fn moving(&self, queue: &str) -> Result<&MoveState> {
+        let state = self.state.passes.last().and_then(|pass| pass.get(queue));
+        state.with_context(|| format!("run {} has no queue {queue:?}", self.state.id()))
+    }
+
+    /// Takes one queue through its remaining steps. Its stage stays until the virtual host is reopened.
     pub async fn refill(&mut self, queue: &str, mover: &Mover) -> Result<String> {
-        let node = mover.probe.node().await?;
+        if self.moving(queue)?.started_at.is_none()
+            && let Standing::Untouched = mover.standing(&self.task(queue, Step::Clean)?).await?
+        {
+            return Ok(format!("queue {queue:?} is whole, and has not been moved"));
+        }
+        let (node, mut position_agreed) = (mover.probe.node().await?, false);
         loop {
-            let state = self.state.passes.last().and_then(|pass| pass.get(queue));
-            let state = state.with_context(|| format!("run {} has no queue {queue:?}", self.state.id()))?;
-            let Some(step) = state.next.filter(|_| state.started_at.is_some()) else {
-                return Ok(format!("queue {queue:?} is whole; {} messages were refilled", state.confirmed));
+            let state = self.moving(queue)?;
+            let Some(step) = state.next.filter(|&step| step != Step::Clean) else {
+                ensure!(state.is_whole(), "the stage of {queue:?} is kept: `quorate resume` puts it back");
+                match self.audit(queue, mover).await? {
+                    true => {
+                        return Ok(format!(
+                            "queue {queue:?} is whole; {} messages were refilled",
+                            self.moving(queue)?.confirmed
+                        ));
+                    }
+                    false => continue,
+                }
             };
-            let mut task = self.state.task(queue, step).context("the journal is incomplete")?;
+            let mut task = self.task(queue, step)?;
+            let keepers = format!("run this on {} or {}", state.plan.source_node, state.plan.peer_node);
             // Without this agent's copy, an empty scan would pass for a drain that never began.
-            let elsewhere = state.plan.messages > 0 && !mover.spools.holds(&task.key) && !state.is_whole();
-            ensure!(
-                !elsewhere || task.staging() == quorate_proto::v1::Staging::Queue,
-                "this agent has no spool of {queue:?}: run this on {} or {}",
-                state.plan.source_node,
-                state.plan.peer_node
-            );
-            if step <= Step::Swap && !task.disposable {
-                let seen = mover.probe.observe(&task.vhost, queue).await?;
-                let source = state.plan.source.as_ref().map(|source| &source.r#type);
-                let refilled = seen.depth()?.is_some_and(|depth| depth.messages() > 0)
-                    && seen.queue.as_ref().map(|queue| &queue.r#type) != source;
-                ensure!(!refilled, "another agent has begun to refill {queue:?}: run this there");
-            }
+            let is_here = state.plan.messages == 0 || mover.spools.holds(&task.key) || task.staging() == Staging::Queue;
+            ensure!(is_here, "this agent has no spool of {queue:?}: {keepers}");
             // This journal may lack its last entries, so every step looks for itself how far it got.
-            (task.nodes, task.resumed) = (vec![node.clone()], true);
-            let event = match mover.take_step(&task, &watch::Sender::new(0)).await {
-                Ok(outcome) => Kind::Done(outcome),
-                Err(Fault::Stale(why)) => Kind::Stale(why),
-                Err(Fault::Refused(why)) if state.can_be_refused() => Kind::Refused(why),
-                Err(fault) => return Err(fault.into()),
+            (task.nodes, task.resumed, task.position_known) = (vec![node.clone()], true, position_agreed);
+            let event = match mover.take_step(&task, &watch::Sender::new(0)).await?.kind.context("no outcome")? {
+                // The rest of its stage may be on another agent, so what is here is not put back as if it were all.
+                Kind::Refused(why) if step == Step::Drain => {
+                    bail!("cannot drain {queue:?} here, since {why}; {keepers}")
+                }
+                event => state.admit(event, false).map_err(|why| anyhow!(why))?,
             };
+            position_agreed = matches!(event, Kind::Repeating(_));
+            self.append([Kind::Begun(step.into()), event].map(|kind| Event::of_queue(queue, kind))).await?;
+        }
+    }
+
+    /// False if the queue has to be rebuilt.
+    async fn audit(&mut self, queue: &str, mover: &Mover) -> Result<bool> {
+        let task = self.task(queue, Step::Clean)?;
+        if self.moving(queue)?.is_auditable() && !task.live {
+            let event = mover.audit(&[task], true).await?.pop().and_then(|event| event.kind).context("no outcome")?;
+            let event = self.moving(queue)?.admit(event, false).map_err(|why| anyhow!(why))?;
             self.append([Event::of_queue(queue, event)]).await?;
         }
+        Ok(self.moving(queue)?.is_whole())
     }
 
-    /// Lifts the fence and ends the run.
+    /// Lifts the fence and ends the run. This journal may be out of date, so only the broker can show a queue whole.
     pub async fn reopen(&mut self, mover: &Mover, force: bool) -> Result<String> {
-        let Some(pass) = self.state.open_pass() else { return Ok("the virtual host is open".into()) };
-        let staged: Vec<_> =
-            pass.moves.iter().filter(|queue| !queue.is_whole()).map(|queue| &queue.plan.queue).collect();
-        ensure!(
-            staged.is_empty() || force,
-            "{staged:?} may still be staged: refill them, or give --force if other agents have"
-        );
-        // The spools go with the run, so a mistaken --force must not get past this.
-        for queue in staged.iter().filter(|queue| pass.get(queue).is_some_and(|state| state.plan.messages > 0)) {
-            let depth = mover.probe.observe(&self.state.started.vhost, queue).await?.depth()?;
-            ensure!(depth.is_some_and(|depth| depth.messages() > 0), "{queue:?} is missing or empty: refill it first");
+        let Some(pass) = self.state.open_pass().cloned() else { return Ok("the virtual host is open".into()) };
+        let mut standings = Vec::new();
+        for state in pass.moves.iter().filter(|state| state.next.is_some() || state.is_auditable()) {
+            let queue = &state.plan.queue;
+            if pass.reopening && state.started_at.is_some() && state.is_whole() {
+                standings.push((state, None));
+                continue;
+            }
+            let unsure = |why: &str| {
+                format!("{queue:?} may still be staged, since {why}: refill it, or give --force if another agent has")
+            };
+            ensure!(force || state.is_whole(), unsure("this agent has not seen its refill end"));
+            let standing = mover.standing(&self.task(queue, Step::Clean)?).await?;
+            match &standing {
+                Standing::Short(why) => bail!(
+                    "{queue:?} is not whole, since {why}: refill it first, on {} or {}",
+                    state.plan.source_node,
+                    state.plan.peer_node
+                ),
+                Standing::Doubtful(why) => ensure!(force, unsure(why)),
+                Standing::Untouched | Standing::Moved(_) => {}
+            }
+            standings.push((state, Some(standing)));
         }
-        let mut events = vec![Event::Marker(Marker::Reopening.into())];
-        for queue in pass.moves.iter().filter(|queue| queue.next.is_some()).map(|queue| &queue.plan.queue) {
-            let ended = Kind::Done(StepOutcome { step: Step::Clean.into(), ..StepOutcome::default() });
-            events.extend(
-                [Kind::Skipped("the run was ended by hand".into()), ended].map(|kind| Event::of_queue(queue, kind)),
-            );
+
+        // Of two agents' journals, the one that let clients in must win.
+        self.epoch += EPOCH_LEAP;
+        for (state, standing) in standings {
+            match standing {
+                Some(standing) => self.end(state, standing, mover).await?,
+                // It was audited before clients were let in, so its last step is as usual.
+                None => {
+                    let task = Task { nodes: Vec::new(), ..self.task(&state.plan.queue, Step::Clean)? };
+                    self.append([Event::Queue(mover.take_step(&task, &watch::Sender::new(0)).await?)]).await?;
+                }
+            }
         }
-        let lift = self.state.fence_change(Action::Lift(pass.limits));
-        self.append(events).await?;
+        self.append([Event::Marker(Marker::Reopening.into())]).await?;
         if let Some(name) = self.state.default_queue_type(false) {
             mover.probe.change_fence(&self.state.fence_change(Action::DefaultQueueType(name))).await?;
         }
-        mover.probe.change_fence(&lift).await?;
+        mover.probe.change_fence(&self.state.fence_change(Action::Lift(pass.limits))).await?;
         let stopped = Stopped { status: RunStatus::Failed.into(), error: "it was ended by hand, on an agent".into() };
         self.append([Event::Marker(Marker::Reopened.into()), Event::Stopped(stopped)]).await?;
-        mover.forget_run(self.state.id()).await?;
-        Ok(format!("virtual host {:?} is open", self.state.started.vhost))
+        let kept = self.state.kept_stages().into_iter().map(|stage| {
+            format!("\nthe stage of {:?} is kept, since {}: `quorate resume` puts it back", stage.queue, stage.reason)
+        });
+        Ok(format!("virtual host {:?} is open{}", self.state.started.vhost, kept.collect::<String>()))
+    }
+
+    async fn end(&mut self, state: &MoveState, standing: Standing, mover: &Mover) -> Result<()> {
+        const BY_HAND: &str = "the run was ended by hand";
+        let queue = &state.plan.queue;
+        let (begun, step) = (Kind::Begun(Step::Clean.into()), Step::Clean.into());
+        let events = match standing {
+            Standing::Untouched if state.started_at.is_none() => vec![Kind::Skipped(BY_HAND.into())],
+            Standing::Untouched => {
+                vec![Kind::Refused(BY_HAND.into()), Kind::Done(StepOutcome { step, ..StepOutcome::default() })]
+            }
+            Standing::Moved(outcome) => vec![begun, Kind::Done(StepOutcome { step, ..outcome })],
+            Standing::Doubtful(why) | Standing::Short(why) => vec![begun, Kind::Kept(why)],
+        };
+        self.append(events.into_iter().map(|kind| Event::of_queue(queue, kind))).await?;
+        if self.moving(queue)?.is_whole() {
+            let task = Task { discarding: true, nodes: Vec::new(), ..self.task(queue, Step::Clean)? };
+            mover.take_step(&task, &watch::Sender::new(0)).await?;
+        }
+        Ok(())
     }
 
     async fn append(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {

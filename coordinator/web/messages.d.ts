@@ -58,6 +58,8 @@ interface Run {
   next_command: string;
   verified: string[];
   blockers: Finding[];
+  warnings: Finding[];
+  kept_stages: { queue: string; reason: string }[];
   counts: {
     queues: number;
     completed_queues: number;

@@ -113,8 +113,9 @@ class RunView {
       run.waiting_for !== "" && element("p", "", `Waiting for ${run.waiting_for}`),
       run.error !== "" && element("p", "", run.error),
       run.next_command !== "" && element("pre", "", run.next_command),
-      run.verified.length > 0 && element("p", "quiet", `Verified for each finished queue: ${run.verified.join(", ")}`),
-      ...run.blockers.map(findingView),
+      run.verified.length > 0 && element("p", "quiet", `Verified: ${run.verified.join(", ")}`),
+      ...run.kept_stages.map((stage) => element("p", "", `The stage of ${stage.queue} is kept, since ${stage.reason}`)),
+      ...[...run.blockers, ...run.warnings].map(findingView),
       rates.length > 1 && chart(rates),
     );
     if (this.changed) {

@@ -1,7 +1,7 @@
 //! Named points at which tests stop or break a process. They compile to nothing without the `failpoints` feature.
 
 /// The coordinator's points that any run with a backlog passes.
-pub const COORDINATOR: [&str; 15] = [
+pub const COORDINATOR: [&str; 16] = [
     "coordinator.prepared",
     "coordinator.fenced",
     "coordinator.planned",
@@ -15,12 +15,13 @@ pub const COORDINATOR: [&str; 15] = [
     "coordinator.release.after",
     "coordinator.clean.before",
     "coordinator.clean.after",
+    "coordinator.audited",
     "coordinator.verified",
     "coordinator.reopened",
 ];
 
 /// The agent's points that any move of a backlog passes.
-pub const AGENT: [&str; 12] = [
+pub const AGENT: [&str; 13] = [
     "agent.channel.opening",
     "agent.drain.chunk",
     "agent.drain.synced",
@@ -29,6 +30,7 @@ pub const AGENT: [&str; 12] = [
     "agent.swap.deleted",
     "agent.swap.declared",
     "agent.swap.bound",
+    "agent.swap.labelled",
     "agent.refill.chunk",
     "agent.refill.end",
     "agent.release.end",

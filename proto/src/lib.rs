@@ -18,6 +18,9 @@ pub mod v1 {
 pub use backoff::Backoff;
 pub use model::{LOSSY_FOR_STAGING, memory_cost, now, temporary_queue_name};
 
+/// The coordinator and its agents must be of one release.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
 /// The largest gRPC message between Quorate's own parts. It bounds the size of a host's topology.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 

@@ -94,15 +94,29 @@ impl Channel {
         self.content(tag, body_limit).await.map(Some)
     }
 
-    /// As `get` on a new channel, less the body, and also where a quorum queue has a single active consumer.
-    pub async fn consume_one(&mut self, queue: &str, classic: bool, patience: Duration) -> Result<Option<Delivery>> {
-        self.call(&method::prefetch(1)).await?;
+    /// On a new channel: takes up to `count` messages from the head, unacknowledged, and gives the last less its body.
+    /// Unlike `get`, it works where a quorum queue has a single active consumer.
+    pub async fn take(
+        &mut self,
+        queue: &str,
+        classic: bool,
+        count: u16,
+        patience: Duration,
+    ) -> Result<Option<Delivery>> {
+        self.call(&method::prefetch(count)).await?;
         self.call(&method::consume(queue, classic)).await?;
-        let Ok(method) = tokio::time::timeout(patience, self.input.method()).await else { return Ok(None) };
-        let Method::Deliver { .. } = method? else { return Ok(None) };
-        let delivery = self.content(1, 0).await?;
+        let (mut last, mut tag) = (None, 0);
+        while tag < u64::from(count) {
+            let Ok(method) = tokio::time::timeout(patience, self.input.method()).await else { return Ok(last) };
+            match method? {
+                Method::LongKey => continue,
+                Method::Deliver { .. } => tag += 1,
+                _ => return Ok(last),
+            }
+            last = Some(self.content(tag, 0).await?);
+        }
         self.call(&method::cancel()).await?;
-        Ok(Some(delivery))
+        Ok(last)
     }
 
     async fn content(&mut self, tag: u64, body_limit: usize) -> Result<Delivery> {

@@ -13,7 +13,8 @@ pub struct Properties<'a> {
     headers: &'a [u8],
     /// Where in the payload the table's length is.
     headers_at: usize,
-    pub expires: bool,
+    /// The message's own TTL. One that is no number reads as 0.
+    pub ttl_ms: Option<u64>,
     pub user_id: Option<&'a [u8]>,
 }
 
@@ -31,7 +32,7 @@ impl<'a> Properties<'a> {
                     properties.headers = fields.long_string()?;
                 }
                 12 | 11 => drop(fields.take(1)?),
-                8 => properties.expires = fields.short_string().map(|_| true)?,
+                8 => properties.ttl_ms = Some(String::from_utf8_lossy(fields.short_string()?).parse().unwrap_or(0)),
                 6 => drop(fields.take(8)?),
                 4 => properties.user_id = Some(fields.short_string()?),
                 _ => drop(fields.short_string()?),

@@ -87,6 +87,10 @@ pub fn delete_queue(queue: &str, if_empty: bool) -> Vec<u8> {
     encode(50, 40, &[TICKET, Name(queue.as_bytes()), Bits(&[false, if_empty])])
 }
 
+pub fn purge_queue(queue: &str) -> Vec<u8> {
+    encode(50, 30, &[TICKET, Name(queue.as_bytes()), Bits(&[])])
+}
+
 pub fn prefetch(count: u16) -> Vec<u8> {
     encode(60, 10, &[Short(0), Short(0), Short(count), Bits(&[])])
 }
@@ -129,6 +133,8 @@ pub enum Method<'a> {
         redelivered: bool,
         routing_key: &'a [u8],
     },
+    /// The probe's own: the routing key of the next delivery or publish, which is too long for its method.
+    LongKey,
     Got {
         tag: u64,
     },
@@ -159,6 +165,7 @@ impl<'a> Method<'a> {
                 fields.short_string()?;
                 Self::Deliver { redelivered, routing_key: fields.short_string()? }
             }
+            (60, 255) => Self::LongKey,
             (60, 71) => Self::Got { tag: fields.number(8)? },
             (60, 80) => Self::Confirm { tag: fields.number(8)?, multiple: fields.number(1)? & 1 == 1 },
             (60, 120) => Self::Rejected,

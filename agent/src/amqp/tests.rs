@@ -53,7 +53,7 @@ proptest! {
 
         let properties = Properties::parse(&payload).unwrap();
 
-        prop_assert_eq!((properties.body_size, properties.expires), (body_size, has(8)));
+        prop_assert_eq!((properties.body_size, properties.ttl_ms.is_some()), (body_size, has(8)));
         prop_assert_eq!(properties.user_id, has(4).then_some(&b"someone"[..]));
         prop_assert_eq!(properties.has_header("CC"), Ok(has(13) && headers.iter().any(|(name, _)| name == b"CC")));
     }

@@ -1,9 +1,10 @@
 //! Copies a queue to its stage, going on from wherever an earlier try got.
 
 use quorate_proto::failpoints;
-use quorate_proto::v1::{Depth, Manifest, Queue, StepOutcome};
+use quorate_proto::v1::{Chunk, Depth, Manifest, Queue, StepOutcome, move_event::Kind};
 
 use super::Attempt;
+use super::evidence::Identity;
 use super::intake::Intake;
 use super::position::{self, Source};
 use super::transcript::{Limits, Transcript};
@@ -12,76 +13,126 @@ use crate::fault::{Fault, Result};
 use crate::node::{Observation, TakeOver};
 use crate::stage::SegmentWriter;
 
+/// What earlier tries left.
+struct Resumed {
+    /// What they staged for good.
+    staged: Manifest,
+    /// A free segment number.
+    number: u32,
+    seen: Observation,
+    identity: Identity,
+}
+
 impl Attempt<'_> {
-    pub(super) async fn drain(&self) -> Result<StepOutcome> {
-        let (staged, number, seen) = self.resume().await?;
-        let depth = seen.depth()?;
-        // Before the fence, a queue that a client has begun to consume is left to it.
-        let yields = self.task.live && (self.task.restoring || depth.is_none_or(|depth| depth.unacknowledged > 0));
-        if self.task.restoring && staged.messages() == 0 && self.is_untouched(&seen) {
-            return Ok(StepOutcome { manifest: Some(staged), untouched: true, ..StepOutcome::default() });
+    pub(super) async fn drain(&self) -> Result<Kind> {
+        if self.task.swapped && self.manifest.expiring && !self.task.in_place {
+            self.unplug().await?;
         }
-        let manifest = match depth {
-            Some(depth) if depth.messages() > 0 && !yields => self.copy(staged, number, depth, &seen).await?,
-            _ => staged,
+        let resumed = self.resume().await?;
+        if self.task.restoring && resumed.staged.messages() == 0 && self.is_untouched(&resumed) {
+            return self.done(StepOutcome {
+                manifest: Some(resumed.staged),
+                untouched: true,
+                ..StepOutcome::default()
+            });
+        }
+        let manifest = match self.backlog(&resumed)? {
+            Some(depth) => self.copy(resumed, depth).await?,
+            None => resumed.staged,
         };
         let expired = self.account(manifest.messages()).await?;
         failpoints::crash_at("agent.drain.end");
-        Ok(StepOutcome { manifest: Some(manifest), expired, ..StepOutcome::default() })
+        self.done(StepOutcome { manifest: Some(manifest), expired, ..StepOutcome::default() })
+    }
+
+    /// What the queue holds, if that is for this drain to take.
+    fn backlog(&self, Resumed { seen, identity, .. }: &Resumed) -> Result<Option<Depth>> {
+        // The swap keeps a queue that an earlier try of it made, and replaces one that died in the making.
+        let is_unjournalled = *identity == Identity::Target && seen.label != self.task.label;
+        if self.task.in_place || (is_unjournalled && self.has_target_type(seen)) || self.is_stillborn(seen) {
+            return Ok(None);
+        }
+        // Before the fence, a queue that a client has begun to consume is left to it.
+        Ok(seen.depth()?.filter(|depth| depth.messages() > 0 && !(self.task.live && depth.unacknowledged > 0)))
     }
 
     /// A queue in a group has to be emptied even so, or it could expire messages into one that is being swapped.
-    fn is_untouched(&self, seen: &Observation) -> bool {
+    fn is_untouched(&self, Resumed { seen, identity, .. }: &Resumed) -> bool {
         let swap_was_tried = !self.manifest.segments.is_empty() || self.plan.messages == 0;
         match &seen.queue {
+            _ if self.task.swapped => false,
             _ if self.task.live => true,
-            Some(_) => self.plan.group == 0 && self.is_original(seen),
+            Some(queue) => self.plan.group == 0 && *identity != Identity::Target && queue.r#type == self.source.r#type,
             None => !swap_was_tried,
         }
     }
 
-    /// What earlier attempts staged for good, a free segment number, and the source as they left it.
-    async fn resume(&self) -> Result<(Manifest, u32, Observation)> {
-        let tried = self.task.resumed || self.task.restoring;
+    async fn resume(&self) -> Result<Resumed> {
+        let tried = self.task.resumed || self.task.restoring || self.task.in_place;
         let known = self.manifest.segments.last();
         let ledger = self.ledger(known.map_or(0, |segment| segment.number));
         let seen = self.observe(TakeOver { barrier: tried, ledger, ..self.request(tried || known.is_some()) }).await?;
-        // Where nothing can arrive, a source as deep as it was has lost nothing, whatever a lost agent staged.
-        let intact =
-            self.is_original(&seen) && seen.depth()?.is_some_and(|depth| depth.messages() >= self.task.expected);
-        if self.task.restoring && intact && !self.is_disturbed() {
-            return Ok((Manifest::default(), 0, seen));
+        let identity = self.identify(&seen, self.manifest);
+        if self.task.restoring && !self.is_disturbed() && self.is_intact(&seen, identity)? {
+            return Ok(Resumed { staged: Manifest::default(), number: 0, seen, identity });
         }
         // A scan reads the whole stage. It is spared where the journal is known to be the last word.
         let applied = seen.ledger.filter(|ledger| ledger.exact).map(|ledger| ledger.position);
         if !tried && known.is_none_or(|segment| applied == Some(segment.messages)) {
-            return Ok((self.manifest.clone(), known.map_or(0, |segment| segment.number + 1), seen));
+            let number = known.map_or(0, |segment| segment.number + 1);
+            return Ok(Resumed { staged: self.manifest.clone(), number, seen, identity });
         }
 
         let scan = self.stage.scan(self.may_use_queue()).await?;
         if scan.last.as_ref().map(|chunk| chunk.segment) < known.map(|segment| segment.number) {
             return Err(Fault::Unavailable("the stage is damaged: no copy of its last segment is left".into()));
         }
-        let Some(last) = scan.last else { return Ok((Manifest::default(), scan.next_segment, seen)) };
+        let number = scan.next_segment;
+        let Some(last) = scan.last else { return Ok(Resumed { staged: Manifest::default(), number, seen, identity }) };
         let seen = self.observe(TakeOver { ledger: self.ledger(last.segment), ..self.request(false) }).await?;
+        let identity = self.identify(&seen, last.manifest.as_ref().unwrap_or(self.manifest));
+        let staged = self.settle(&last, &seen, identity)?;
+        tracing::info!(staged = staged.messages(), "resuming the drain");
+        self.stage.trim(&last).await?;
+        let in_queue = staged.segments.last().is_some_and(|segment| segment.nodes.is_empty());
+        if in_queue && staged.messages() == 0 && known.is_none() {
+            self.stage.temporary.purge().await?;
+        }
+        Ok(Resumed { staged, number, seen, identity })
+    }
+
+    /// Where nothing can arrive, a source as deep as it was has lost nothing, whatever a lost agent staged.
+    fn is_intact(&self, seen: &Observation, identity: Identity) -> Result<bool> {
+        let is_original = match identity {
+            Identity::Source { first_segment } => first_segment == 0,
+            Identity::Stranger => self.manifest.segments.is_empty() && self.has_target_type(seen),
+            Identity::Missing | Identity::Target => false,
+        };
+        Ok(is_original && !self.task.swapped && seen.depth()?.is_some_and(|it| it.messages() >= self.task.expected))
+    }
+
+    /// What was staged counts in full unless the queue that it came from is still there to have got some back.
+    fn settle(&self, last: &Chunk, seen: &Observation, identity: Identity) -> Result<Manifest> {
+        let is_its_source = matches!(identity, Identity::Source { first_segment } if first_segment <= last.segment);
+        if !is_its_source && self.manifest.segments.last().is_some_and(|known| known.number == last.segment) {
+            return Ok(self.manifest.clone());
+        }
         let source = Source {
-            depth: seen.depth()?.filter(|_| self.is_original(&seen)).map(|depth| depth.messages()),
+            depth: if is_its_source { seen.depth()?.map(|depth| depth.messages()) } else { None },
             ledger: seen.ledger,
             disturbed: self.is_disturbed(),
             message_ttl: self.source.message_ttl,
         };
-        let staged = position::settle(&last, source);
-        tracing::info!(staged = staged.messages(), left = source.depth, "resuming the drain");
-        Ok((staged, scan.next_segment, seen))
-    }
-
-    fn is_original(&self, seen: &Observation) -> bool {
-        seen.queue.as_ref().is_some_and(|queue| queue.r#type == self.source.r#type)
+        Ok(position::settle(last, source))
     }
 
     /// Whether anything but this drain and expiry may have changed the source's depth.
     fn is_disturbed(&self) -> bool {
-        self.plan.group != 0 || self.plan.drain_early || self.task.live || self.task.breached
+        self.plan.group != 0
+            || self.plan.drain_early
+            || self.task.live
+            || self.task.breached
+            || !self.task.later_bindings.is_empty()
     }
 
     fn ledger(&self, segment: u32) -> String {
@@ -91,7 +142,7 @@ impl Attempt<'_> {
     async fn writer(&self, number: u32, depth: Depth) -> Result<SegmentWriter> {
         // A refused move prefers the queue, since a full spool disk may be why it was refused.
         if self.may_use_queue() {
-            match self.stage.queue_writer(number).await {
+            match self.stage.queue_writer(number, &self.mover.labels).await {
                 Err(Fault::Refused(_)) if self.task.restoring => {}
                 writer => return writer,
             }
@@ -101,13 +152,24 @@ impl Attempt<'_> {
         self.stage.spool_writer(number, peer.map(String::as_str), depth.bytes()).await
     }
 
-    async fn copy(&self, staged: Manifest, mut number: u32, depth: Depth, seen: &Observation) -> Result<Manifest> {
+    async fn copy(&self, resumed: Resumed, depth: Depth) -> Result<Manifest> {
+        let Resumed { mut staged, mut number, ref seen, identity } = resumed;
         if depth.unacknowledged > 0 {
             return Err(Fault::Unavailable("the queue has unacknowledged messages: waiting for their return".into()));
         }
-        if self.can_browse(seen) {
+        match identity {
+            Identity::Source { first_segment } if staged.labelled => number = number.max(first_segment),
+            Identity::Source { first_segment } => self.label_as_source(first_segment).await?,
+            _ => {
+                // A queue that crashed has lost its label, and may be the one that was read before.
+                staged.possibly_repeated += if self.task.swapped { 0 } else { staged.messages().min(depth.ready) };
+                self.label_as_source(number).await?;
+            }
+        }
+        (staged.labelled, staged.held) = (true, 0);
+        if staged.messages() == 0 && self.can_browse(seen) {
             let channel = Channel::browse(self.probe(), self.opening(), &self.plan.queue);
-            if let Some(manifest) = self.intake(channel, &staged, number, depth, seen).await?.browse().await? {
+            if let Some(manifest) = self.intake(channel, &staged, number, depth, seen).await?.browse(depth).await? {
                 return Ok(manifest);
             }
             number += 1;

@@ -39,13 +39,16 @@ struct Pace {
 
 impl Intake<'_> {
     /// Leaves the queue as it was. None at the first message with a TTL, which could expire from the queue later on and
-    /// be both dead-lettered and staged.
-    pub async fn browse(mut self) -> Result<Option<Manifest>> {
-        while self.transcript.add(&self.channel.input.next().await?)? {
+    /// be both dead-lettered and staged. None too unless it read as many messages as a consumer would get.
+    pub async fn browse(mut self, depth: Depth) -> Result<Option<Manifest>> {
+        while self.transcript.add(&self.channel.input.next().await.map_err(Fault::lasting)?)? {
             if self.transcript.manifest.expiring {
                 return Ok(None);
             }
             self.stage_if_full().await?;
+        }
+        if self.transcript.messages != depth.ready {
+            return Ok(None);
         }
         let manifest = self.stage(true).await?;
         Ok(Some(Manifest { held: self.transcript.messages, ..manifest }))
@@ -95,7 +98,7 @@ impl Intake<'_> {
     /// False at the answer to the cancel.
     async fn take_frame(&mut self, pace: &mut Pace) -> Result<bool> {
         let before = self.transcript.messages;
-        if !self.transcript.add(&self.channel.input.next().await?)? {
+        if !self.transcript.add(&self.channel.input.next().await.map_err(Fault::lasting)?)? {
             return Ok(false);
         }
         let (messages, bytes, at) = pace.last;

@@ -1,9 +1,14 @@
 //! The steps of a move. Each works out from the broker and the stage how far an earlier try got, so it is safe to
 //! repeat after any crash.
 
+mod audit;
+mod bindings;
+mod clean;
 mod drain;
+mod evidence;
 mod intake;
 mod position;
+mod redelivery;
 mod refill;
 mod swap;
 pub mod transcript;
@@ -11,20 +16,25 @@ mod verify;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Instant;
 
-use quorate_proto::failpoints;
-use quorate_proto::v1::{Declaration, Manifest, Move, Staging, Step, StepOutcome, Task};
+use quorate_proto::v1::{Declaration, Manifest, Move, MoveEvent, Staging, Step, StepOutcome, Task, move_event::Kind};
 use tokio::sync::{Mutex as AsyncMutex, watch};
 
-use crate::amqp::{Channel, Opening, method};
+pub use self::audit::Standing;
+use crate::amqp::{Channel, Opening};
 use crate::fault::{Fault, Result};
-use crate::node::{Observation, Probe, TakeOver};
+use crate::node::{Labels, Observation, Probe, TakeOver};
 use crate::stage::{Peers, Spools, Stage, TemporaryQueue};
+
+/// Begins the names of the exchanges that a move makes for itself.
+const OWN_EXCHANGES: &str = "quorate.";
 
 pub struct Mover {
     pub probe: Probe,
     pub spools: Spools,
     pub peers: Peers,
+    labels: Labels,
     /// By move: no two steps of one move run at once.
     turns: Mutex<HashMap<String, Weak<AsyncMutex<()>>>>,
 }
@@ -39,47 +49,52 @@ struct Attempt<'a> {
     target: &'a Declaration,
     /// As last journalled.
     manifest: &'a Manifest,
-    stage: &'a Stage<'a>,
-    progress: &'a watch::Sender<u64>,
+    stage: Stage<'a>,
+    progress: watch::Sender<u64>,
+    began: Instant,
 }
 
 impl Mover {
     pub fn new(probe: Probe, spools: Spools) -> Self {
-        Self { probe, spools, peers: Peers::default(), turns: Mutex::default() }
+        let labels = Labels::start(probe.clone());
+        Self { probe, spools, peers: Peers::default(), labels, turns: Mutex::default() }
     }
 
-    pub async fn take_step(&self, task: &Task, progress: &watch::Sender<u64>) -> Result<StepOutcome> {
-        let (Some(plan @ Move { source: Some(source), target: Some(target), .. }), Some(manifest)) =
-            (&task.plan, &task.manifest)
-        else {
-            return Err(Fault::Refused("the task is incomplete".into()));
-        };
+    /// Fails only if another try may do better.
+    pub async fn take_step(&self, task: &Task, progress: &watch::Sender<u64>) -> Result<MoveEvent> {
+        let node = self.probe.node().await?;
+        let attempt = Attempt { progress: progress.clone(), ..self.attempt(task, &node)? };
         let turn = self.turn(&task.key);
         let _turn = turn.lock().await;
-
-        let opening = Opening { vhost: &task.vhost, key: &task.key, unrestricted: true, ledger: None };
-        let stage = &Stage {
-            task,
-            node: &self.probe.node().await?,
-            spools: &self.spools,
-            peers: &self.peers,
-            temporary: TemporaryQueue { probe: &self.probe, name: &task.temporary_queue, opening },
-        };
-        let target = if task.restoring { source } else { target };
-        let attempt = Attempt { mover: self, task, plan, source, target, manifest, stage, progress };
-        let outcome = match task.step() {
+        attempt.conclude(match task.step() {
             Step::Drain => attempt.drain().await,
             Step::Swap => attempt.swap().await,
             Step::Refill => attempt.refill().await,
             Step::Release => attempt.release().await,
             Step::Clean => attempt.clean().await,
             Step::Unspecified => Err(Fault::Refused("the task names no step".into())),
+        })
+    }
+
+    fn attempt<'a>(&'a self, task: &'a Task, node: &'a str) -> Result<Attempt<'a>> {
+        let (Some(plan @ Move { source: Some(source), target: Some(target), .. }), Some(manifest)) =
+            (&task.plan, &task.manifest)
+        else {
+            return Err(Fault::Refused("the task is incomplete".into()));
         };
-        match outcome {
-            Ok(outcome) => Ok(StepOutcome { step: task.step, ..outcome }),
-            Err(Fault::Disk(why)) => Err(Fault::Refused(why)),
-            Err(fault) => Err(fault),
-        }
+        let opening = Opening { vhost: &task.vhost, key: &task.key, unrestricted: true, ledger: None };
+        let temporary = TemporaryQueue { probe: &self.probe, name: &task.temporary_queue, opening };
+        Ok(Attempt {
+            mover: self,
+            task,
+            plan,
+            source,
+            target: if task.restoring { source } else { target },
+            manifest,
+            stage: Stage { task, node, spools: &self.spools, peers: &self.peers, temporary },
+            progress: watch::Sender::new(0),
+            began: Instant::now(),
+        })
     }
 
     fn turn(&self, key: &str) -> Arc<AsyncMutex<()>> {
@@ -91,14 +106,34 @@ impl Mover {
             turn
         })
     }
-
-    pub async fn forget_run(&self, run_id: &str) -> Result<()> {
-        self.spools.remove_run(run_id).await?;
-        self.probe.forget_ledgers().await
-    }
 }
 
 impl Attempt<'_> {
+    /// Turns the faults that another try would meet again into what the journal should say.
+    fn conclude(&self, outcome: Result<Kind>) -> Result<MoveEvent> {
+        let kind = match outcome {
+            Ok(kind) => kind,
+            Err(Fault::Refused(why) | Fault::Disk(why)) => Kind::Refused(why),
+            Err(Fault::Stale(why)) => Kind::Stale(why),
+            Err(Fault::Lost(why)) => Kind::Lost(why),
+            Err(Fault::NotFound(why)) if self.may_have_spool() => Kind::Kept(why),
+            Err(Fault::NotFound(why)) => Kind::Abandoned(why),
+            Err(fault) => return Err(fault),
+        };
+        Ok(MoveEvent { queue: self.plan.queue.clone(), kind: Some(kind) })
+    }
+
+    fn done(&self, outcome: StepOutcome) -> Result<Kind> {
+        Ok(Kind::Done(StepOutcome { step: self.task.step, ..outcome }))
+    }
+
+    fn may_have_spool(&self) -> bool {
+        let in_mid_drain = self.task.step() == Step::Drain && self.task.resumed;
+        self.manifest.segments.iter().any(|segment| !segment.nodes.is_empty())
+            || self.mover.spools.holds(&self.task.key)
+            || (in_mid_drain && self.task.staging() != Staging::Queue)
+    }
+
     fn probe(&self) -> &Probe {
         &self.mover.probe
     }
@@ -115,12 +150,12 @@ impl Attempt<'_> {
 
     /// The private fanout that refills a message under its own routing key, and routes it nowhere else.
     fn refill_exchange(&self) -> String {
-        format!("quorate.refill.{}", self.task.key)
+        format!("{OWN_EXCHANGES}refill.{}", self.task.key)
     }
 
     /// Keeps auto-delete exchanges alive during the swap.
     fn placeholder_exchange(&self) -> String {
-        format!("quorate.hold.{}", self.task.key)
+        format!("{OWN_EXCHANGES}hold.{}", self.task.key)
     }
 
     fn opening(&self) -> Opening<'_> {
@@ -137,36 +172,21 @@ impl Attempt<'_> {
         TakeOver { vhost: &self.task.vhost, queue: &self.plan.queue, evict, ..TakeOver::default() }
     }
 
-    /// Fails if clients may be changing a queue that the step takes to be still.
     async fn observe(&self, request: TakeOver<'_>) -> Result<Observation> {
         let seen = self.probe().take_over(request).await?;
-        if seen.fenced || self.task.live { Ok(seen) } else { Err(Fault::Unfenced) }
+        self.trust(&seen).map(|()| seen)
+    }
+
+    /// Fails if what was seen may be thrown away, or if clients may be changing a queue that is taken to be still.
+    fn trust(&self, seen: &Observation) -> Result<()> {
+        if seen.partitioned {
+            return Err(Fault::Unavailable("the cluster is partitioned: restart the nodes of one side".into()));
+        }
+        if seen.fenced || self.task.live { Ok(()) } else { Err(Fault::Unfenced) }
     }
 
     /// How many of so many messages may be missing unexplained.
     fn tolerated(&self, messages: u64) -> u64 {
         (messages as f64 * self.task.tolerance / 100.0) as u64
-    }
-
-    async fn clean(&self) -> Result<StepOutcome> {
-        if self.manifest.keyed {
-            self.channel().await?.call(&method::delete_exchange(&self.refill_exchange())).await?;
-        }
-        if self.task.restoring && !self.plan.fragile_exchanges.is_empty() {
-            self.channel().await?.call(&method::delete_exchange(&self.placeholder_exchange())).await?;
-        }
-        if self.may_use_queue()
-            && self.probe().observe(&self.task.vhost, &self.task.temporary_queue).await?.queue.is_some()
-        {
-            self.stage.temporary.delete().await?;
-        }
-        // What an agent that is away keeps is swept up at the end of the run.
-        let keepers = self.manifest.segments.iter().flat_map(|segment| &segment.nodes);
-        let keepers: std::collections::BTreeSet<_> = keepers.collect();
-        let others = keepers.into_iter().filter(|&node| node != self.stage.node && self.task.nodes.contains(node));
-        let remote = futures::future::join_all(others.map(|node| self.mover.peers.remove(node, &self.task.key)));
-        tokio::join!(self.mover.spools.remove(&self.task.key), remote).0?;
-        failpoints::crash_at("agent.clean.end");
-        Ok(StepOutcome::default())
     }
 }

@@ -1,30 +1,46 @@
 //! Publishes a stage into its queue, in two steps.
 //!
-//! The refill publishes as much as the queue's depth can vouch for, which needs a queue where nothing expires or
-//! arrives. Only a queue's head expires, so a plug without a TTL goes first when messages carry one. The release takes
-//! the plug out and publishes any rest, with the broker's ledger as its position.
+//! The refill publishes as much as can go in with nothing expiring. Only a queue's head expires, so a plug without a
+//! TTL goes first when messages carry one. The release takes the plug out and publishes any rest.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use quorate_proto::failpoints;
-use quorate_proto::v1::{Binding, StepOutcome};
+use quorate_proto::v1::{Binding, Repeat, StepOutcome, move_event::Kind};
 
 use super::Attempt;
 use crate::amqp::{Channel, Ledger, Opening, Properties, Publisher, Window, method, write_content};
 use crate::fault::{Fault, Result};
-use crate::node::{Observation, TakeOver};
+use crate::node::TakeOver;
 use crate::stage::StageReader;
 
 const PLUG: &str = "x-quorate-plug";
 const HEAD_PATIENCE: Duration = Duration::from_secs(5);
 
+/// How far earlier tries got.
+enum Position {
+    Exact {
+        published: u64,
+        depth: u64,
+    },
+    /// The journal has to say what may be repeated before anything is, or a later crash would hide it.
+    Unknown(Repeat),
+}
+
 impl Attempt<'_> {
+    fn is_late(&self) -> bool {
+        self.plan.refill_late && !self.task.restoring
+    }
+
     /// How many messages the refill publishes, and whether a plug goes before them.
     fn exact_part(&self) -> (u64, bool) {
-        let late = self.plan.refill_late && !self.task.restoring;
-        if self.target.message_ttl || late {
+        if self.target.message_ttl {
             return (0, false);
+        }
+        if self.is_late() {
+            // They can be marked only while clients are out.
+            return (if self.manifest.expiring { 0 } else { self.redelivered().into() }, false);
         }
         let messages = self.manifest.messages();
         let room = self.target.max_length.filter(|_| self.manifest.expiring).map(|limit| limit.saturating_sub(1));
@@ -32,78 +48,109 @@ impl Attempt<'_> {
         (messages, self.manifest.expiring && messages > 0)
     }
 
-    pub(super) async fn refill(&self) -> Result<StepOutcome> {
-        let (messages, plugged) = self.exact_part();
-        if self.task.live || self.task.breached || messages == 0 {
-            return Ok(StepOutcome { confirmed: self.task.confirmed, ..StepOutcome::default() });
+    pub(super) async fn refill(&self) -> Result<Kind> {
+        let (end, plugged) = self.exact_part();
+        let is_in_use = self.is_in_place() || (self.plan.group != 0 && self.task.released);
+        if is_in_use || end == 0 {
+            let position_known = self.task.position_known || !(is_in_use || self.task.released);
+            return self.done(StepOutcome { confirmed: self.task.confirmed, position_known, ..StepOutcome::default() });
         }
-        let full = messages + u64::from(plugged);
-        let landed = depth(
-            &self
-                .observe(TakeOver {
-                    barrier: self.task.resumed,
-                    ..self.request(self.task.resumed || self.may_use_queue())
-                })
-                .await?,
-        )?;
-        if landed > 0 && !self.task.resumed {
-            return Err(Fault::Stale(format!("{landed} messages arrived after the swap")));
+        let (start, depth) = match self.position(plugged, end).await? {
+            Position::Exact { published, depth } => (published, depth),
+            Position::Unknown(repeat) => return Ok(Kind::Repeating(repeat)),
+        };
+        if start == 0 && depth > 0 && !(plugged && self.task.resumed && self.may_be_plugged().await?) {
+            return Err(Fault::Stale(format!("{depth} messages arrived after the swap")));
         }
-
-        if landed < full {
-            let mut publisher = self.publisher(self.opening()).await?;
-            if plugged && landed == 0 {
-                let mut plug = Vec::new();
-                method::write_publish(&mut plug, "", self.plan.queue.as_bytes());
-                write_content(&mut plug, PLUG, &[]);
-                publisher.publish(&plug, 1).await?;
-                publisher.settle().await?;
-            }
-            self.publish(&mut publisher, landed.saturating_sub(plugged.into())..messages).await?;
+        if plugged && start == 0 && depth == 0 {
+            self.plug().await?;
         }
+        self.publish(start..end, self.puts_back()).await?;
         failpoints::crash_at("agent.refill.end");
 
-        let landed = depth(&self.observe(self.request(false)).await?)?;
-        if landed > full || full - landed > self.tolerated(messages) {
-            let why = format!("{full} messages were confirmed, but the new queue holds {landed}");
-            return Err(Fault::Refused(why));
+        // Once the plug is out, expiry could explain any count.
+        if plugged {
+            let seen = self.observe(self.with_bindings(false)).await?;
+            let found = self.filled_depth(&seen)?.messages().saturating_sub(1);
+            if end.saturating_sub(found) > self.tolerated(end) && self.is_sealed(&seen) {
+                return Err(Fault::Lost(format!("{end} messages were confirmed, but the new queue holds {found}")));
+            }
         }
-        Ok(StepOutcome { confirmed: messages, ..StepOutcome::default() })
+        if self.is_late() {
+            self.mark_redelivered().await?;
+        }
+        self.done(StepOutcome { confirmed: end.max(start), position_known: true, ..StepOutcome::default() })
     }
 
-    pub(super) async fn release(&self) -> Result<StepOutcome> {
+    pub(super) async fn release(&self) -> Result<Kind> {
         if self.exact_part().1 {
             self.unplug().await?;
         }
-        let messages = self.manifest.messages();
-        let mut possibly_repeated = 0;
-        if self.task.confirmed < messages {
-            let name = format!("{}/release", self.task.key);
-            let request = TakeOver { ledger: name.clone(), ..self.request(true) };
-            let ledger = self.probe().take_over(request).await?.ledger;
-            let start = ledger.map_or(0, |ledger| ledger.position).clamp(self.task.confirmed, messages);
-            if ledger.map_or(self.task.resumed || self.task.breached, |ledger| !ledger.exact) {
-                possibly_repeated = messages - start;
+        let end = self.manifest.messages();
+        if self.task.confirmed < end {
+            match self.position(false, end).await? {
+                // The checks on size and user_id were made in the drain, and nothing can be refused any more.
+                Position::Exact { published, .. } => self.publish(published..end, true).await?,
+                Position::Unknown(repeat) => return Ok(Kind::Repeating(repeat)),
             }
-            let ledger = Some(Ledger { name, start, source: None });
-            // The checks on size and user_id were made in the drain, and nothing can be refused any more.
-            let opening = Opening { ledger, unrestricted: true, ..self.opening() };
-            let mut publisher = self.publisher(opening).await?;
-            self.publish(&mut publisher, start..messages).await?;
-            publisher.close().await?;
+            // The broker confirms what it routed to a queue that was deleted, and no audit follows a late release.
+            self.filled_depth(&self.observe(self.request(false)).await?)?;
+        }
+        if !self.is_late() {
+            self.mark_redelivered().await?;
         }
         failpoints::crash_at("agent.release.end");
-        Ok(StepOutcome { confirmed: messages, possibly_repeated, ..StepOutcome::default() })
+        self.done(StepOutcome { confirmed: end, ..StepOutcome::default() })
     }
 
-    async fn unplug(&self) -> Result<()> {
-        let seen = self.probe().take_over(TakeOver { barrier: true, ..self.request(true) }).await?;
-        let may_be_plugged = || self.probe().may_be_plugged(&self.task.vhost, &self.plan.queue, PLUG);
-        if seen.depth()?.is_none_or(|depth| depth.messages() == 0) || !may_be_plugged().await? {
+    /// The broker's count of confirms outlives the agent. When it is lost with its node, the depth can stand in for it,
+    /// if nothing else has added to the queue or taken from it.
+    async fn position(&self, plugged: bool, end: u64) -> Result<Position> {
+        let may_be_elsewhere = !self.task.position_known || self.stage.node != self.plan.target_node;
+        let evict = self.task.resumed || self.may_use_queue();
+        let request = if self.task.position_known { self.request(evict) } else { self.with_bindings(true) };
+        let seen =
+            self.observe(TakeOver { barrier: may_be_elsewhere, ledger: self.refill_ledger(), ..request }).await?;
+        let depth = self.filled_depth(&seen)?.messages();
+        let confirmed = seen.ledger.map_or(0, |ledger| ledger.position).max(self.task.confirmed);
+        if self.task.position_known || seen.ledger.is_some_and(|it| it.exact && it.position >= self.task.confirmed) {
+            return Ok(Position::Exact { published: confirmed, depth });
+        }
+        if !self.is_sealed(&seen) || seen.queue.as_ref().is_some_and(|queue| self.may_have_expired(queue)) {
+            return Ok(Position::Unknown(Repeat { position: confirmed, messages: end.saturating_sub(confirmed) }));
+        }
+        match depth.saturating_sub(plugged.into()) {
+            found if found < confirmed => {
+                Err(Fault::Lost(format!("{confirmed} messages were confirmed, but the new queue holds {found}")))
+            }
+            published => Ok(Position::Exact { published, depth }),
+        }
+    }
+
+    fn refill_ledger(&self) -> String {
+        if self.task.label.is_empty() { format!("{}/release", self.task.key) } else { self.task.label.clone() }
+    }
+
+    async fn plug(&self) -> Result<()> {
+        let mut plug = Vec::new();
+        method::write_publish(&mut plug, "", self.plan.queue.as_bytes());
+        write_content(&mut plug, PLUG, &[]);
+        let mut publisher = Publisher::new(self.channel().await?, Window::WIDE).await?;
+        publisher.publish(&plug, 1).await?;
+        publisher.settle().await
+    }
+
+    pub(super) async fn may_be_plugged(&self) -> Result<bool> {
+        self.probe().may_be_plugged(&self.task.vhost, &self.plan.queue, PLUG).await
+    }
+
+    pub(super) async fn unplug(&self) -> Result<()> {
+        let seen = self.observe(TakeOver { barrier: true, ..self.request(true) }).await?;
+        if seen.is_dead() || seen.depth()?.is_none_or(|depth| depth.messages() == 0) || !self.may_be_plugged().await? {
             return Ok(());
         }
         let mut channel = self.channel().await?;
-        let head = channel.consume_one(&self.plan.queue, seen.is_classic(), HEAD_PATIENCE).await?;
+        let head = channel.take(&self.plan.queue, seen.is_classic(), 1, HEAD_PATIENCE).await?;
         let head = head.ok_or_else(|| Fault::Unavailable("the queue's head was not delivered".into()))?;
         if Properties::parse(&head.header)?.has_header(PLUG)? {
             channel.send(&method::acknowledge_up_to(head.tag)).await?;
@@ -111,35 +158,37 @@ impl Attempt<'_> {
         channel.close().await?;
         failpoints::crash_at("agent.release.unplugged");
         // A queue that lost its leader just then has the plug back.
-        if !seen.is_classic() && may_be_plugged().await? {
+        if !seen.is_classic() && self.may_be_plugged().await? {
             return Err(Fault::Unavailable("the plug is still in the queue".into()));
         }
         Ok(())
     }
 
-    async fn publisher(&self, opening: Opening<'_>) -> Result<Publisher> {
-        let mut channel = Channel::open(self.probe(), opening).await?;
+    async fn publish(&self, positions: Range<u64>, unrestricted: bool) -> Result<()> {
+        if positions.is_empty() {
+            return Ok(());
+        }
+        let start = positions.start;
+        let ledger = Some(Ledger { name: self.refill_ledger(), start, source: None });
+        let mut channel = Channel::open(self.probe(), Opening { ledger, unrestricted, ..self.opening() }).await?;
         if self.manifest.keyed {
             let binding = Binding { source: self.refill_exchange(), ..Binding::default() };
             channel.call(&method::declare_fanout(&binding.source)).await.map_err(Fault::lasting)?;
             channel.call(&method::bind_queue(&self.plan.queue, &binding, true)).await.map_err(Fault::lasting)?;
         }
-        Publisher::new(channel, if self.task.live { Window::NARROW } else { Window::WIDE }).await
+        let mut publisher = Publisher::new(channel, if self.task.live { Window::NARROW } else { Window::WIDE }).await?;
+        let mut stage = StageReader::new(&self.stage, &self.manifest.segments, positions);
+        let published = async {
+            while let Some(batch) = stage.next().await? {
+                publisher.publish(&batch.frames, batch.messages).await?;
+                self.progress.send_replace(start + publisher.confirmed());
+                failpoints::crash_at("agent.refill.chunk");
+            }
+            publisher.settle().await
+        };
+        let outcome = published.await;
+        self.progress.send_replace(start + publisher.confirmed());
+        outcome.map_err(Fault::lasting)?;
+        publisher.close().await
     }
-
-    async fn publish(&self, publisher: &mut Publisher, positions: Range<u64>) -> Result<()> {
-        let (start, before) = (positions.start, publisher.confirmed());
-        let mut stage = StageReader::new(self.stage, &self.manifest.segments, positions);
-        while let Some(batch) = stage.next().await? {
-            publisher.publish(&batch.frames, batch.messages).await.map_err(Fault::lasting)?;
-            self.progress.send_replace(start + publisher.confirmed() - before);
-            failpoints::crash_at("agent.refill.chunk");
-        }
-        publisher.settle().await.map_err(Fault::lasting)
-    }
-}
-
-fn depth(seen: &Observation) -> Result<u64> {
-    let depth = seen.depth()?.ok_or_else(|| Fault::Stale("the new queue has vanished".into()))?;
-    Ok(depth.messages())
 }

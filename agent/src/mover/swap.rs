@@ -1,136 +1,137 @@
 //! Replaces a drained queue, and gives the new one the old one's bindings.
 
-use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use quorate_proto::failpoints;
-use quorate_proto::v1::{Argument, Binding, StepOutcome};
+use quorate_proto::v1::{Argument, Bindings, StepOutcome, move_event::Kind};
 
+use super::evidence::Identity;
 use super::{Attempt, verify};
 use crate::amqp::{Channel, method};
 use crate::fault::{Fault, Result};
-use crate::node::{Observation, TakeOver};
+use crate::node::Observation;
 
 /// An internal error passes when a node is starting or stopping, and lasts when another queue has the internal name.
 const DECLARE_TRIES: u32 = 4;
 const DECLARE_RETRY: Duration = Duration::from_secs(1);
-/// A channel makes one binding at a time, and spends most of it waiting for the other nodes.
-const BINDING_CHANNELS: usize = 8;
-const BINDINGS_A_CALL: usize = 32;
 
-enum Deletion {
-    Needless,
-    IfEmpty,
-    Regardless,
+/// What to do with the queue that has the name now.
+#[derive(Clone, Copy, PartialEq)]
+enum Disposal {
+    ThereIsNone,
+    Keep,
+    DeleteIfEmpty,
+    Delete,
 }
 
 impl Attempt<'_> {
-    pub(super) async fn swap(&self) -> Result<StepOutcome> {
-        // With clients connected a queue is never replaced: what was drained early goes back into it.
-        if self.task.live {
-            return Ok(StepOutcome::default());
+    pub(super) async fn swap(&self) -> Result<Kind> {
+        let is_repeat = self.task.resumed || self.task.restoring || self.task.swapped;
+        let seen = self.observe(self.with_bindings(is_repeat)).await?;
+        let identity = self.identify(&seen, self.manifest);
+        let unnoted = self.unnoted_bindings(&seen);
+        if !unnoted.is_empty() && !self.is_in_place() {
+            return Ok(Kind::Bound(Bindings { bindings: unnoted.into_iter().cloned().collect() }));
         }
-        let seen = self.observe(self.with_bindings(self.task.resumed || self.task.restoring)).await?;
-        let deletion = self.prove(&seen)?;
+        let disposal = self.prove(&seen, identity)?;
         failpoints::crash_at("agent.swap.proved");
 
+        // Clients may have changed the bindings of a queue that they have been using.
+        let is_ready = self.is_in_place() && matches!(identity, Identity::Source { .. } | Identity::Target);
+        let made = if is_ready { seen } else { self.replace(&seen, disposal, is_repeat).await? };
+        let Some(queue) = &made.queue else { return Err(Fault::Unavailable("the new queue has vanished".into())) };
+        if !self.is_in_place() {
+            verify::require(self.compare(&made))?;
+        }
+
+        let mut outcome = StepOutcome { queue_type: queue.r#type.clone(), ..StepOutcome::default() };
+        if self.manifest.messages() > 0 || self.is_in_place() {
+            let is_spoilt = self.task.disposable && made.label == self.task.label;
+            outcome.position_known = self.identify(&made, self.manifest) != Identity::Target || is_spoilt;
+            outcome.label = self.label_as_target((!outcome.position_known).then_some(&made.label)).await?;
+            failpoints::crash_at("agent.swap.labelled");
+        }
+        if self.task.swapped && outcome.label != self.task.label && self.may_have_handed_on(queue) {
+            outcome.possibly_repeated =
+                if self.task.position_known { self.task.confirmed } else { self.manifest.messages() };
+        }
+        self.done(outcome)
+    }
+
+    /// Proves that deleting the queue loses nothing.
+    fn prove(&self, seen: &Observation, identity: Identity) -> Result<Disposal> {
+        let Some(queue) = &seen.queue else { return Ok(Disposal::ThereIsNone) };
+        if self.is_stillborn(seen) || (seen.is_dead() && identity == Identity::Target && self.is_sealed(seen)) {
+            return Ok(Disposal::Delete);
+        }
+        let depth = seen.depth()?.unwrap_or_default();
+        let is_spoilt = self.task.disposable && (identity != Identity::Target || seen.label == self.task.label);
+        let is_from_an_earlier_try = match identity {
+            Identity::Target => true,
+            Identity::Stranger => {
+                queue.r#type != self.source.r#type
+                    && depth.messages() == 0
+                    && verify::same_arguments(queue, self.target)
+            }
+            Identity::Missing | Identity::Source { .. } => false,
+        };
+        if self.is_in_place() || (is_from_an_earlier_try && self.has_target_type(seen) && !is_spoilt) {
+            return Ok(Disposal::Keep);
+        }
+
+        let copies = if self.task.disposable && self.is_sealed(seen) {
+            self.manifest.messages() + u64::from(self.manifest.expiring)
+        } else if self.holds_only_what_was_browsed(seen, identity, depth) {
+            self.manifest.held
+        } else {
+            0
+        };
+        if depth.messages() > copies {
+            return Err(Fault::Stale(format!("it holds {} messages that the stage may lack", depth.messages())));
+        }
+        // A member that is away would come back with the old queue's log, and could impose it on the new one.
+        let mut members = queue.replicas.iter().chain([&queue.leader]).filter(|_| queue.r#type == "quorum");
+        if let Some(away) = members.find(|&node| self.task.nodes.contains(node) && !seen.running_nodes.contains(node)) {
+            return Err(Fault::Unavailable(format!("{away} has stopped: start it")));
+        }
+        Ok(if seen.is_classic() && depth.ready == 0 { Disposal::DeleteIfEmpty } else { Disposal::Delete })
+    }
+
+    /// Returns the queue as it is afterwards.
+    async fn replace(&self, seen: &Observation, disposal: Disposal, is_repeat: bool) -> Result<Observation> {
         let channel = &mut self.channel().await?;
-        let bindings = self.bindings(&seen);
+        let bindings = self.wanted_bindings(seen);
         let placeholder = self.keep_exchanges_alive(channel, &bindings).await?;
-        if !matches!(deletion, Deletion::Needless) {
-            let if_empty = matches!(deletion, Deletion::IfEmpty);
-            channel.call(&method::delete_queue(&self.plan.queue, if_empty)).await.map_err(|fault| match fault {
+        if matches!(disposal, Disposal::DeleteIfEmpty | Disposal::Delete) {
+            let delete = method::delete_queue(&self.plan.queue, disposal == Disposal::DeleteIfEmpty);
+            channel.call(&delete).await.map_err(|fault| match fault {
                 Fault::Broker { code: Fault::PRECONDITION_FAILED, text } => Fault::Stale(text),
                 other => other.lasting(),
             })?;
         }
         failpoints::crash_at("agent.swap.deleted");
 
-        self.declare(channel, &seen).await?;
+        if disposal != Disposal::Keep {
+            if is_repeat {
+                self.probe().remove_orphans(&self.task.vhost, &self.plan.queue).await?;
+            }
+            self.declare(channel, seen).await?;
+        }
         failpoints::crash_at("agent.swap.declared");
 
-        let mut shares = bindings.chunks(bindings.len().div_ceil(BINDING_CHANNELS).max(BINDINGS_A_CALL));
-        let first = self.bind(channel, shares.next().unwrap_or_default());
-        let others = shares.map(async |share| self.bind(&mut self.channel().await?, share).await);
-        tokio::try_join!(first, try_join_all(others))?;
+        self.bind(channel, &bindings).await?;
         failpoints::crash_at("agent.swap.bound");
         if let Some(placeholder) = placeholder {
             channel.call(&method::delete_exchange(&placeholder)).await?;
         }
-        for exchange in self.plan.fragile_exchanges.iter().filter(|exchange| !exchange.ring.is_empty()) {
-            self.probe().restore_ring(&self.task.vhost, exchange).await?;
-        }
+        self.restore_rings().await?;
 
         let made = self.observe(self.with_bindings(false)).await?;
-        verify::declaration(&made, self.target, &bindings, !self.puts_back())?;
-        Ok(StepOutcome::default())
-    }
-
-    async fn bind(&self, channel: &mut Channel, bindings: &[&Binding]) -> Result<()> {
-        for call in bindings.chunks(BINDINGS_A_CALL) {
-            let bind = |(count, binding)| method::bind_queue(&self.plan.queue, binding, count == call.len());
-            let frames: Vec<_> = (1..).zip(call.iter().copied()).flat_map(bind).collect();
-            channel.call(&frames).await.map_err(Fault::lasting)?;
-            // Thousands take minutes, which must not pass for a stall.
-            self.progress.send_modify(|bound| *bound += call.len() as u64);
+        // Someone else deleted or declared the queue meanwhile, which another try deals with.
+        if !self.is_in_place() && (!self.has_target_type(&made) || !self.missing_bindings(&made).is_empty()) {
+            return Err(Fault::Lost("the queue was changed from outside during its swap".into()));
         }
-        Ok(())
-    }
-
-    fn with_bindings(&self, evict: bool) -> TakeOver<'_> {
-        let sources: BTreeSet<_> = self.plan.bindings.iter().map(|binding| binding.source.as_str()).collect();
-        TakeOver { exchanges: Some(sources.into_iter().collect()), ..self.request(evict) }
-    }
-
-    /// Proves that deleting the queue loses nothing.
-    fn prove(&self, seen: &Observation) -> Result<Deletion> {
-        let Some(queue) = &seen.queue else { return Ok(Deletion::Needless) };
-        let made_by_us = queue.r#type != self.source.r#type;
-        if self.task.disposable && !self.task.breached {
-            return Ok(Deletion::Regardless);
-        }
-        // A crash in mid-declare leaves a quorum queue with no members. Nothing is refilled before the swap is done.
-        if made_by_us && queue.depth.is_none() && !self.task.breached {
-            return Ok(Deletion::Regardless);
-        }
-        let depth = seen.depth()?.unwrap_or_default();
-        let staged = if made_by_us || self.task.breached { 0 } else { self.manifest.held };
-        if depth.messages() > staged {
-            return Err(Fault::Stale(format!("{} messages arrived after the drain", depth.messages() - staged)));
-        }
-        Ok(match queue.r#type.as_str() {
-            kind if made_by_us && kind == self.target.r#type => Deletion::Needless,
-            "classic" if depth.ready == 0 => Deletion::IfEmpty,
-            _ => Deletion::Regardless,
-        })
-    }
-
-    /// The planned bindings and any made since, which the management API allows behind the fence.
-    fn bindings<'a>(&'a self, seen: &'a Observation) -> Vec<&'a Binding> {
-        let mut known = HashSet::new();
-        let all = self.plan.bindings.iter().chain(&seen.bindings);
-        all.filter(|binding| {
-            !seen.missing_exchanges.contains(&binding.source) && known.insert(verify::identity(binding))
-        })
-        .collect()
-    }
-
-    /// An auto-delete exchange goes with its last binding, so bind something else to it meanwhile.
-    async fn keep_exchanges_alive(&self, channel: &mut Channel, bindings: &[&Binding]) -> Result<Option<String>> {
-        let auto_deleted = self.plan.fragile_exchanges.iter().filter(|exchange| exchange.auto_delete);
-        let lifelines: Vec<_> = auto_deleted
-            .filter_map(|exchange| bindings.iter().find(|binding| binding.source == exchange.name))
-            .collect();
-        if lifelines.is_empty() {
-            return Ok(None);
-        }
-        let placeholder = self.placeholder_exchange();
-        channel.call(&method::declare_fanout(&placeholder)).await.map_err(Fault::lasting)?;
-        for binding in lifelines {
-            channel.call(&method::bind_exchange(&placeholder, binding)).await.map_err(Fault::lasting)?;
-        }
-        Ok(Some(placeholder))
+        Ok(made)
     }
 
     async fn declare(&self, channel: &mut Channel, seen: &Observation) -> Result<()> {
@@ -146,9 +147,14 @@ impl Attempt<'_> {
                         return Err(Fault::Refused(fault.to_string()));
                     }
                 }
+                // Someone else has declared the name since it was deleted.
+                Err(Fault::Broker { code: Fault::PRECONDITION_FAILED, text }) if text.contains("inequivalent") => {
+                    return Err(Fault::Stale(text));
+                }
                 outcome => return outcome.map_err(Fault::lasting),
             }
             tries += 1;
+            self.probe().remove_orphans(&self.task.vhost, &self.plan.queue).await?;
             tokio::time::sleep(DECLARE_RETRY).await;
             *channel = self.channel().await?;
         }

@@ -59,7 +59,11 @@ impl<'a> Transcript<'a> {
     /// False for a reply to a request, which is no part of a delivery.
     pub fn add(&mut self, frame: &Frame) -> Result<bool> {
         match frame.kind {
-            Kind::Method => return self.begin(Method::parse(frame.payload)?),
+            Kind::Method => match Method::parse(frame.payload)? {
+                // The key that follows is empty, and so not the queue's name.
+                Method::LongKey => {}
+                method => return self.begin(method),
+            },
             Kind::Header => self.publish(&Properties::parse(frame.payload)?)?,
             Kind::Body => {}
         }
@@ -91,7 +95,10 @@ impl<'a> Transcript<'a> {
         let keyed = self.routing_key != self.queue.as_bytes() || properties.has_header("CC")?;
         method::write_publish(&mut self.frames, if keyed { &self.refill_exchange } else { "" }, &self.routing_key);
         self.manifest.keyed |= keyed;
-        self.manifest.expiring |= properties.expires;
+        if let Some(ttl) = properties.ttl_ms {
+            let earlier = self.manifest.expiring.then(|| self.manifest.shortest_ttl_ms.unwrap_or(0));
+            (self.manifest.expiring, self.manifest.shortest_ttl_ms) = (true, Some(ttl.min(earlier.unwrap_or(ttl))));
+        }
         self.manifest.bytes += properties.body_size;
         Ok(())
     }

@@ -1,51 +1,109 @@
-//! Compares a new queue, as the broker shows it, with what was planned.
+//! Compares a queue, as the broker shows it, with what was planned.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_proto::v1::{Argument, Binding, Declaration, Queue, Value, value::Kind};
+use quorate_proto::v1::{Argument, Comparison, Declaration, Queue, Value, value::Kind};
 
+use super::Attempt;
 use crate::fault::{Fault, Result};
 use crate::node::Observation;
 
 pub const TYPE_ARGUMENT: &str = "x-queue-type";
 
-/// What makes two bindings of one queue the same. The order of arguments does not matter.
-pub fn identity(binding: &Binding) -> (&str, &str, BTreeSet<&[u8]>) {
-    (&binding.source, &binding.routing_key, binding.arguments.iter().map(|argument| &*argument.encoded).collect())
+pub fn comparison(subject: &str, expected: impl ToString, found: impl ToString, agrees: bool) -> Comparison {
+    let (expected, found) = (expected.to_string(), found.to_string());
+    Comparison { subject: subject.into(), expected, found, agrees, note: String::new() }
 }
 
-/// A queue that is only put back is not held to a prediction of its policy.
-pub fn declaration(made: &Observation, planned: &Declaration, bindings: &[&Binding], predicted: bool) -> Result<()> {
-    let Some(queue) = &made.queue else { return Err(Fault::Unavailable("the new queue has vanished".into())) };
-    let bound: HashSet<_> = made.bindings.iter().map(identity).collect();
-    let difference = if queue.r#type != planned.r#type {
-        format!("it is a {} queue", queue.r#type)
-    } else if untyped(&queue.arguments) != untyped(&planned.arguments) {
-        "its arguments differ".into()
-    } else if let Some(binding) = bindings.iter().find(|binding| !bound.contains(&identity(binding))) {
-        format!("it lacks its binding from {:?}", binding.source)
-    } else if predicted && queue.effective_policy != planned.effective_policy {
-        let keys = queue.effective_policy.keys().chain(planned.effective_policy.keys());
-        let keys: BTreeSet<_> =
-            keys.filter(|&key| queue.effective_policy.get(key) != planned.effective_policy.get(key)).collect();
-        format!("its policy differs in {keys:?}")
-    } else if queue.r#type == "quorum" && queue.replicas.len() + 1 < group_size(queue, made) {
-        format!("it has {} replicas, not {}", queue.replicas.len() + 1, group_size(queue, made))
-    } else {
-        return Ok(());
-    };
-    Err(Fault::Refused(format!("the new queue is not as planned: {difference}")))
-}
-
-fn untyped(arguments: &[Argument]) -> BTreeSet<&[u8]> {
-    arguments.iter().filter(|argument| argument.name != TYPE_ARGUMENT).map(|argument| &*argument.encoded).collect()
-}
-
-fn group_size(queue: &Queue, made: &Observation) -> usize {
-    let own = queue.arguments.iter().find(|argument| argument.name == "x-quorum-initial-group-size");
-    match own.and_then(|argument| argument.value.as_ref()) {
-        Some(Value { kind: Some(Kind::Integer(size)) }) => usize::try_from(*size).unwrap_or_default(),
-        _ => made.quorum_group_size,
+impl Attempt<'_> {
+    /// The observation must have the bindings.
+    pub(super) fn compare(&self, seen: &Observation) -> Vec<Comparison> {
+        let (noted, wanted) = (self.noted_bindings().count(), self.wanted_bindings(seen).len());
+        let missing = self.missing_bindings(seen).len();
+        let mut bindings = comparison("bindings", noted, wanted - missing, missing == 0);
+        if wanted < noted {
+            bindings.note = format!("these exchanges are gone: {}", seen.missing_exchanges.join(", "));
+        }
+        self.compare_declaration(seen).into_iter().chain([bindings]).collect()
     }
-    .min(made.nodes)
+
+    /// A queue that is only put back is not held to a prediction of its policy.
+    pub(super) fn compare_declaration(&self, seen: &Observation) -> Vec<Comparison> {
+        let (Some(queue), planned) = (&seen.queue, self.target) else { return Vec::new() };
+        let (expected, found) = (arguments(&planned.arguments), arguments(&queue.arguments));
+        let mut comparisons = vec![
+            comparison("type", &planned.r#type, &queue.r#type, queue.r#type == planned.r#type),
+            comparison("arguments", expected, found, same_arguments(queue, planned)),
+        ];
+        if !self.puts_back() {
+            let (expected, found) = (&planned.effective_policy, &queue.effective_policy);
+            comparisons.push(comparison("policies", policy(expected), policy(found), expected == found));
+        }
+        comparisons.extend((queue.r#type == "quorum").then(|| replicas(queue, seen)));
+        comparisons
+    }
+}
+
+/// Refuses the move at the first difference.
+pub fn require(comparisons: Vec<Comparison>) -> Result<()> {
+    match comparisons.into_iter().find(|comparison| !comparison.agrees) {
+        Some(Comparison { subject, expected, found, .. }) => Err(Fault::Refused(format!(
+            "the new queue is not as planned: its {subject} should be {expected}, not {found}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A member whose node is down starts when the node does.
+fn replicas(queue: &Queue, seen: &Observation) -> Comparison {
+    let own = queue.arguments.iter().find(|argument| argument.name == "x-quorum-initial-group-size");
+    let size =
+        own.and_then(|argument| argument.value.as_ref()).map_or(seen.quorum_group_size, |it| number(it) as usize);
+    let (expected, members) = (size.min(seen.nodes), queue.replicas.len() + 1);
+    let nodes = queue.replicas.iter().chain([&queue.leader]);
+    let down: Vec<_> = nodes.filter(|node| !seen.running_nodes.contains(node)).map(String::as_str).collect();
+    let found = members.saturating_sub(down.len() + seen.absent_members.len());
+    let note = if down.is_empty() { String::new() } else { format!("down: {}", down.join(", ")) };
+    Comparison { note, ..comparison("replicas", expected, found, found + down.len() >= expected) }
+}
+
+pub fn same_arguments(queue: &Queue, planned: &Declaration) -> bool {
+    let encoded = |arguments| untyped(arguments).map(|argument| &argument.encoded).collect::<BTreeSet<_>>();
+    encoded(&queue.arguments) == encoded(&planned.arguments)
+}
+
+/// A numeric setting: the lower of the queue's argument and its policy's key.
+pub fn setting(queue: &Queue, key: &str) -> Option<u64> {
+    let own = queue.arguments.iter().filter(|argument| argument.name.strip_prefix("x-") == Some(key));
+    own.filter_map(|argument| argument.value.as_ref()).chain(queue.effective_policy.get(key)).map(number).min()
+}
+
+/// What is no count reads as 0, which is the cautious reading of a TTL and of a limit.
+fn number(value: &Value) -> u64 {
+    match value.kind {
+        Some(Kind::Integer(number)) => number.try_into().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn untyped(arguments: &[Argument]) -> impl Iterator<Item = &Argument> {
+    arguments.iter().filter(|argument| argument.name != TYPE_ARGUMENT)
+}
+
+fn arguments(arguments: &[Argument]) -> String {
+    listed(untyped(arguments).map(|argument| (&argument.name, argument.value.as_ref())).collect())
+}
+
+fn policy(keys: &BTreeMap<String, Value>) -> String {
+    listed(keys.iter().map(|(key, value)| (key, Some(value))).collect())
+}
+
+fn listed(entries: BTreeMap<&String, Option<&Value>>) -> String {
+    let entry = |(name, value): (&String, Option<&Value>)| match value.and_then(|value| value.kind.as_ref()) {
+        Some(Kind::Integer(number)) => format!("{name}={number}"),
+        Some(Kind::Flag(flag)) => format!("{name}={flag}"),
+        Some(Kind::Text(text) | Kind::Other(text)) => format!("{name}={text}"),
+        None => name.clone(),
+    };
+    if entries.is_empty() { "none".into() } else { entries.into_iter().map(entry).collect::<Vec<_>>().join(", ") }
 }

@@ -15,7 +15,8 @@ use tokio::{io::AsyncReadExt, process::Command, sync::watch, time};
 use super::probe::Endpoint;
 
 const LOADER: &str = include_str!("../../probe/load.eval");
-const MODULES: [&str; 12] = [
+const MODULES: [&str; 15] = [
+    include_str!("../../probe/quorate_audit.erl"),
     include_str!("../../probe/quorate_backlog.erl"),
     include_str!("../../probe/quorate_browse.erl"),
     include_str!("../../probe/quorate_channel.erl"),
@@ -23,7 +24,9 @@ const MODULES: [&str; 12] = [
     include_str!("../../probe/quorate_fence.erl"),
     include_str!("../../probe/quorate_inventory.erl"),
     include_str!("../../probe/quorate_json.erl"),
+    include_str!("../../probe/quorate_label.erl"),
     include_str!("../../probe/quorate_ledger.erl"),
+    include_str!("../../probe/quorate_members.erl"),
     include_str!("../../probe/quorate_node.erl"),
     include_str!("../../probe/quorate_probe.erl"),
     include_str!("../../probe/quorate_queue.erl"),

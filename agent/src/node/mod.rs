@@ -2,9 +2,11 @@
 
 mod attach;
 mod health;
+mod labels;
 mod probe;
 mod queries;
 
 pub use health::report;
+pub use labels::Labels;
 pub use probe::Probe;
-pub use queries::{Ledger, Observation, TakeOver};
+pub use queries::{Label, Ledger, Observation, TakeOver};

@@ -14,6 +14,12 @@ use crate::fault::{Fault, Result};
 pub struct Observation {
     /// None when there is no such queue.
     pub queue: Option<Queue>,
+    /// Empty when the queue has none.
+    #[serde(default)]
+    pub label: String,
+    /// The running nodes that lack their member of a quorum queue. Read only in an audit, and of a silent queue.
+    #[serde(default)]
+    pub absent_members: Vec<String>,
     /// Read only when exchanges were asked about.
     #[serde(default)]
     pub bindings: Vec<Binding>,
@@ -24,6 +30,9 @@ pub struct Observation {
     pub max_message_size: u64,
     pub quorum_group_size: usize,
     pub nodes: usize,
+    pub running_nodes: Vec<String>,
+    pub partitioned: bool,
+    /// Whether the fence is up, and has been since it was last raised.
     pub fenced: bool,
 }
 
@@ -50,6 +59,15 @@ pub struct TakeOver<'a> {
     pub exchanges: Option<Vec<&'a str>>,
 }
 
+#[derive(Serialize)]
+pub struct Label {
+    pub vhost: String,
+    pub queue: String,
+    pub label: String,
+    /// Whether to start a ledger of that name.
+    pub counted: bool,
+}
+
 #[derive(Deserialize)]
 struct Answer {
     answer: bool,
@@ -58,6 +76,11 @@ struct Answer {
 impl Observation {
     pub fn is_classic(&self) -> bool {
         self.queue.as_ref().is_some_and(|queue| queue.r#type == "classic")
+    }
+
+    /// Whether so many of a quorum queue's members are gone that it can never have a leader.
+    pub fn is_dead(&self) -> bool {
+        self.queue.as_ref().is_some_and(|queue| 2 * self.absent_members.len() > queue.replicas.len())
     }
 
     /// None when there is no such queue. A queue that does not answer is an error, never an empty one.
@@ -81,6 +104,25 @@ impl Probe {
         let mut request = json!(request);
         request["op"] = "take_over".into();
         self.ask(request).await
+    }
+
+    /// Makes the queues durable, and observes them as all nodes agree on them.
+    pub async fn audit(&self, vhost: &str, queues: &[TakeOver<'_>]) -> Result<Vec<Observation>> {
+        #[derive(Deserialize)]
+        struct Audit {
+            queues: Vec<Observation>,
+        }
+        Ok(self.ask::<Audit>(json!({"op": "audit", "vhost": vhost, "queues": queues})).await?.queues)
+    }
+
+    /// Returns once the queues, their bindings and the labels are durable.
+    pub async fn label(&self, labels: &[Label]) -> Result<()> {
+        self.order(json!({"op": "label", "labels": labels})).await
+    }
+
+    /// Removes Raft members of this name that belong to no queue.
+    pub async fn remove_orphans(&self, vhost: &str, queue: &str) -> Result<()> {
+        self.order(json!({"op": "remove_orphans", "vhost": vhost, "queue": queue})).await
     }
 
     /// False only when the queue's head certainly lacks this header.

@@ -26,7 +26,7 @@ impl AgentService for Agent {
 
     async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportResponse> {
         authorize(&request, Need::Read)?;
-        Ok(Response::new(ReportResponse { node: Some(self.node().await) }))
+        Ok(Response::new(ReportResponse { node: Some(self.node().await), release: quorate_proto::RELEASE.into() }))
     }
 
     async fn take_inventory(&self, request: Request<TakeInventoryRequest>) -> Reply<TakeInventoryResponse> {
@@ -39,8 +39,11 @@ impl AgentService for Agent {
         let FindBacklogsRequest { vhost, queues: asked } = command(request)?;
         let mut queues = Vec::new();
         for queue in asked {
-            if self.mover.probe.observe(&vhost, &queue).await?.depth()?.is_some_and(|depth| depth.messages() > 0) {
-                queues.push(queue);
+            match self.mover.probe.observe(&vhost, &queue).await {
+                // The swap deals with these two.
+                Err(Fault::NotFound(_)) => {}
+                Ok(seen) if seen.is_dead() => {}
+                seen => queues.extend(seen?.depth()?.is_some_and(|depth| depth.messages() > 0).then_some(queue)),
             }
         }
         Ok(Response::new(FindBacklogsResponse { queues }))
@@ -103,13 +106,19 @@ impl AgentService for Agent {
             let progress = *progress.borrow();
             if let Err(fault) = &outcome {
                 tracing::warn!("{fault}");
-                let _ = replies.send(Ok(TakeStepResponse { progress, outcome: None })).await;
+                let _ = replies.send(Ok(TakeStepResponse { progress, event: None })).await;
             }
-            let last = outcome.map(|outcome| TakeStepResponse { progress, outcome: Some(outcome) });
+            let last = outcome.map(|event| TakeStepResponse { progress, event: Some(event) });
             let _ = replies.send(last.map_err(Status::from)).await;
         };
         tokio::spawn(step.instrument(span));
         Ok(Response::new(ReceiverStream::new(receiver).boxed()))
+    }
+
+    async fn audit_queues(&self, request: Request<AuditQueuesRequest>) -> Reply<AuditQueuesResponse> {
+        let request = command(request)?;
+        drop(self.lease.check(request.authority.as_ref()).await?);
+        Ok(Response::new(AuditQueuesResponse { events: self.mover.audit(&request.tasks, request.impatient).await? }))
     }
 
     async fn manage_snapshots(&self, request: Request<ManageSnapshotsRequest>) -> Reply<ManageSnapshotsResponse> {
@@ -134,7 +143,11 @@ impl AgentService for Agent {
     async fn sweep(&self, request: Request<SweepRequest>) -> Reply<SweepResponse> {
         let request = command(request)?;
         drop(self.lease.check(request.authority.as_ref()).await?);
-        self.mover.forget_run(&request.run_id).await?;
+        self.mover.spools.remove_run(&request.run_id, &request.kept).await?;
+        // A ledger says where a kept stage has to go on from.
+        if request.kept.is_empty() {
+            self.mover.probe.forget_ledgers().await?;
+        }
         Ok(Response::new(SweepResponse {}))
     }
 }
@@ -146,6 +159,6 @@ async fn relay(mut watched: watch::Receiver<u64>, replies: &mpsc::Sender<Result<
             return;
         }
         let progress = *watched.borrow_and_update();
-        let _ = replies.try_send(Ok(TakeStepResponse { progress, outcome: None }));
+        let _ = replies.try_send(Ok(TakeStepResponse { progress, event: None }));
     }
 }

@@ -40,6 +40,7 @@ impl Agent {
     pub fn routes(self: &Arc<Self>) -> axum::Router {
         let (routes, reporter) = standard_routes();
         tokio::spawn(self.clone().remember_node());
+        tokio::spawn(self.store.clone().keep_pruning());
         tokio::spawn(self.clone().report_health(reporter));
         routes
             .add_service(AgentServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))

@@ -43,6 +43,12 @@ impl SpoolService for Agent {
         Ok(Response::new(self.mover.spools.scan(&from_peer(request)?.key).await?))
     }
 
+    async fn trim_spool(&self, request: Request<TrimSpoolRequest>) -> Reply<TrimSpoolResponse> {
+        let request = from_peer(request)?;
+        self.mover.spools.trim(&request.key, request.segments).await?;
+        Ok(Response::new(TrimSpoolResponse {}))
+    }
+
     async fn drop_spool(&self, request: Request<DropSpoolRequest>) -> Reply<DropSpoolResponse> {
         self.mover.spools.remove(&from_peer(request)?.key).await?;
         Ok(Response::new(DropSpoolResponse {}))

@@ -52,6 +52,21 @@ impl Stage<'_> {
             last: scans.into_iter().filter_map(|scan| scan.last).max_by_key(place),
         })
     }
+
+    /// Removes the segments before `last` that hold no message that counts, so that failed tries do not pile up.
+    pub async fn trim(&self, last: &Chunk) -> Result<()> {
+        let segments = last.manifest.iter().flat_map(|manifest| &manifest.segments);
+        let counted: Vec<_> = segments.filter(|segment| segment.messages > 0).map(|segment| segment.number).collect();
+        let unwanted: Vec<_> = (0..last.segment).filter(|number| !counted.contains(number)).collect();
+        if unwanted.is_empty() {
+            return Ok(());
+        }
+        let trims = self.task.nodes.iter().map(async |node| match node == self.node {
+            true => self.spools.trim(&self.task.key, unwanted.clone()).await,
+            false => self.peers.trim(node, &self.task.key, unwanted.clone()).await,
+        });
+        futures::future::try_join_all(trims).await.map(drop)
+    }
 }
 
 /// Chunks sort by this.

@@ -8,8 +8,8 @@ use futures::stream::{BoxStream, StreamExt};
 use quorate_proto::transport::{Connection, Security};
 use quorate_proto::v1::spool_service_client::SpoolServiceClient;
 use quorate_proto::v1::{
-    DropSpoolRequest, ReadSpoolRequest, ScanSpoolRequest, ScanSpoolResponse, SegmentId, WriteSpoolRequest,
-    WriteSpoolResponse,
+    DropSpoolRequest, ReadSpoolRequest, ScanSpoolRequest, ScanSpoolResponse, SegmentId, TrimSpoolRequest,
+    WriteSpoolRequest, WriteSpoolResponse,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -65,6 +65,11 @@ impl Peers {
     pub(super) async fn scan(&self, node: &str, key: &str) -> Result<ScanSpoolResponse> {
         let response = self.client(node)?.scan_spool(ScanSpoolRequest { key: key.into() }).await;
         response.map(tonic::Response::into_inner).map_err(|status| Fault::from_peer(node, &status))
+    }
+
+    pub(super) async fn trim(&self, node: &str, key: &str, segments: Vec<u32>) -> Result<()> {
+        let response = self.client(node)?.trim_spool(TrimSpoolRequest { key: key.into(), segments }).await;
+        response.map(drop).map_err(|status| Fault::from_peer(node, &status))
     }
 
     pub async fn remove(&self, node: &str, key: &str) -> Result<()> {

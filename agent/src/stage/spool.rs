@@ -100,9 +100,18 @@ impl Spools {
         }
     }
 
-    pub async fn remove_run(&self, run_id: &str) -> Result<()> {
+    pub async fn trim(&self, key: &str, segments: Vec<u32>) -> Result<()> {
+        let directory = self.directory(key)?;
+        let trimmed = blocking(move || {
+            let unwanted = |name: &&String| name.parse().is_ok_and(|segment| segments.contains(&segment));
+            list(&directory)?.iter().filter(unwanted).try_for_each(|name| fs::remove_file(directory.join(name)))
+        });
+        trimmed.await.map_err(unreadable)
+    }
+
+    pub async fn remove_run(&self, run_id: &str, kept: &[String]) -> Result<()> {
         for key in list(&self.root).map_err(unreadable)? {
-            if key.split('.').next() == Some(run_id) {
+            if key.split('.').next() == Some(run_id) && !kept.contains(&key) {
                 self.remove(&key).await?;
             }
         }

@@ -12,7 +12,7 @@ use quorate_proto::v1::{Chunk, ScanSpoolResponse};
 use super::{place, record};
 use crate::amqp::{Channel, Opening, Publisher, Window, method, write_content};
 use crate::fault::{Fault, Result};
-use crate::node::{Probe, TakeOver};
+use crate::node::{Label, Labels, Probe, TakeOver};
 
 /// The header names the format.
 const FORMAT: &str = "x-quorate-spool-1";
@@ -29,7 +29,9 @@ impl<'a> TemporaryQueue<'a> {
         Channel::open(self.probe, self.opening.clone()).await
     }
 
-    pub(super) async fn create(&self) -> Result<QueueWriter> {
+    /// Its confirms are worth something only once the queue itself is durable, which labelling it sees to.
+    pub(super) async fn create(&self, labels: &Labels) -> Result<QueueWriter> {
+        self.probe.remove_orphans(self.opening.vhost, self.name).await?;
         let mut channel = self.channel().await?;
         let arguments = [method::text_argument("x-queue-type", "quorum")];
         channel.call(&method::declare_queue(self.name, true, false, &arguments)).await.map_err(Fault::lasting)?;
@@ -38,6 +40,8 @@ impl<'a> TemporaryQueue<'a> {
         if let Some(key) = LOSSY_FOR_STAGING.iter().find(|&&key| policy.contains_key(key)) {
             return Err(Fault::Refused(format!("a policy gives the temporary queue {key}, which could lose messages")));
         }
+        let (vhost, label) = (self.opening.vhost.into(), format!("{}/stage", self.opening.key));
+        labels.write(Label { vhost, queue: self.name.into(), label, counted: false }).await?;
         Ok(QueueWriter { name: self.name.into(), publisher: Publisher::new(channel, Window::WIDE).await? })
     }
 
@@ -45,10 +49,19 @@ impl<'a> TemporaryQueue<'a> {
         self.channel().await?.call(&method::delete_queue(self.name, false)).await
     }
 
+    pub async fn purge(&self) -> Result<()> {
+        self.channel().await?.call(&method::purge_queue(self.name)).await
+    }
+
     /// None when there is no such queue.
     pub(super) async fn reader(&'a self) -> Result<Option<QueueReader<'a>>> {
         let request = TakeOver { vhost: self.opening.vhost, queue: self.name, barrier: true, ..TakeOver::default() };
-        match self.probe.take_over(request).await?.depth()? {
+        let seen = self.probe.take_over(request).await?;
+        // It died before it was durable, so nothing was staged in it.
+        if seen.is_dead() && seen.label.is_empty() {
+            return self.delete().await.map(|()| None);
+        }
+        match seen.depth()? {
             None => Ok(None),
             Some(depth) if depth.unacknowledged > 0 => {
                 Err(Fault::Unavailable("the temporary queue's last reader is still ending".into()))

@@ -4,6 +4,7 @@ use quorate_proto::v1::{Chunk, Manifest, Segment, SegmentId};
 
 use super::{Stage, peers::PeerFile, record, spool_file::SpoolFile, temporary::QueueWriter};
 use crate::fault::Result;
+use crate::node::Labels;
 
 enum Sink {
     Spool { local: SpoolFile, peer: Option<Box<PeerFile>> },
@@ -30,8 +31,8 @@ impl Stage<'_> {
         Ok(SegmentWriter::new(sink, number, [self.node].into_iter().chain(peer).map(Into::into).collect()))
     }
 
-    pub async fn queue_writer(&self, number: u32) -> Result<SegmentWriter> {
-        Ok(SegmentWriter::new(Sink::Queue(self.temporary.create().await?), number, Vec::new()))
+    pub async fn queue_writer(&self, number: u32, labels: &Labels) -> Result<SegmentWriter> {
+        Ok(SegmentWriter::new(Sink::Queue(self.temporary.create(labels).await?), number, Vec::new()))
     }
 }
 

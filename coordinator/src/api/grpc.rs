@@ -31,14 +31,8 @@ fn operating<T>(request: Request<T>) -> Result<(T, String), Status> {
 }
 
 impl Service {
-    async fn command(
-        &self,
-        id: &str,
-        verb: Verb,
-        actor: String,
-        without_nodes: Vec<String>,
-    ) -> Result<Option<Run>, Status> {
-        Ok(Some(self.0.command(id, Command { verb: verb.into(), actor, without_nodes }).await?.view().0))
+    async fn command(&self, id: &str, verb: Verb, command: Command) -> Result<Option<Run>, Status> {
+        Ok(Some(self.0.command(id, Command { verb: verb.into(), ..command }).await?.view().0))
     }
 }
 
@@ -89,19 +83,20 @@ impl CoordinatorService for Service {
 
     async fn interrupt_run(&self, request: Request<InterruptRunRequest>) -> Reply<InterruptRunResponse> {
         let (request, actor) = operating(request)?;
-        let run = self.command(&request.run_id, Verb::Interrupt, actor, Vec::new()).await?;
+        let run = self.command(&request.run_id, Verb::Interrupt, Command { actor, ..Command::default() }).await?;
         Ok(Response::new(InterruptRunResponse { run }))
     }
 
     async fn resume_run(&self, request: Request<ResumeRunRequest>) -> Reply<ResumeRunResponse> {
-        let (request, actor) = operating(request)?;
-        let run = self.command(&request.run_id, Verb::Resume, actor, request.without_nodes).await?;
+        let (ResumeRunRequest { run_id, without_nodes, discard_stages }, actor) = operating(request)?;
+        let command = Command { actor, without_nodes, discard_stages, ..Command::default() };
+        let run = self.command(&run_id, Verb::Resume, command).await?;
         Ok(Response::new(ResumeRunResponse { run }))
     }
 
     async fn rollback_run(&self, request: Request<RollbackRunRequest>) -> Reply<RollbackRunResponse> {
         let (request, actor) = operating(request)?;
-        let run = self.command(&request.run_id, Verb::Rollback, actor, Vec::new()).await?;
+        let run = self.command(&request.run_id, Verb::Rollback, Command { actor, ..Command::default() }).await?;
         Ok(Response::new(RollbackRunResponse { run }))
     }
 }

@@ -48,7 +48,8 @@ pub async fn interrupt(args: WaitArgs, output: Output) -> Result<Exit, Failure> 
 
 pub async fn resume(args: ResumeArgs, output: Output) -> Result<Exit, Failure> {
     let client = Client::new(&args.run.client)?;
-    let request = ResumeRunRequest { run_id: args.run.id, without_nodes: args.without_node };
+    let request =
+        ResumeRunRequest { run_id: args.run.id, without_nodes: args.without_node, discard_stages: args.discard_stages };
     let reply = client.reply(client.api().resume_run(request).await)?;
     conclude(&client, reply.run, args.detach, output).await
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures::future::join_all;
-use quorate_proto::MAX_MESSAGE_BYTES;
 use quorate_proto::transport::{Connection, Security, explain};
 use quorate_proto::v1::agent_service_client::AgentServiceClient;
 use quorate_proto::v1::{ListJournalsRequest, ListJournalsResponse, Node, ReportRequest};
+use quorate_proto::{MAX_MESSAGE_BYTES, RELEASE};
 use tonic::{Response, Status};
 
 /// For calls that do not wait for the broker.
@@ -68,7 +68,12 @@ impl Agent {
 
     pub async fn report(&self) -> Node {
         let node = match self.within(REPORT, self.client().report(ReportRequest {})).await {
-            Ok(response) => response.node.unwrap_or_default(),
+            Ok(response) if response.release == RELEASE => response.node.unwrap_or_default(),
+            Ok(response) => {
+                let problem =
+                    format!("its agent is not of the coordinator's release: upgrade both to one, such as {RELEASE}");
+                Node { ready: false, problem, health: None, ..response.node.unwrap_or_default() }
+            }
             Err(status) => {
                 let problem = format!("{}; start quorate-agent there, with this token or CA", status.message());
                 Node { problem, ..Node::default() }

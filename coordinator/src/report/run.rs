@@ -1,6 +1,6 @@
 //! A run as text, and the list of runs.
 
-use quorate_proto::v1::{Phase, QueueProgress, QueueStatus, Run, RunStatus};
+use quorate_proto::v1::{Phase, QueueProgress, QueueStatus, Run, RunCounts, RunStatus};
 
 use super::{MAX_ROWS, Page, count, counted, duration, known, plan::findings, size, time, word};
 
@@ -27,7 +27,7 @@ fn summary(run: &Run, queues: &[QueueProgress], max_rows: usize) -> String {
             _ => 3,
         });
         page.line("");
-        let header = ["QUEUE", "STATUS", "MESSAGES", "MOVED", "SIZE", "NODE", "NOTE"];
+        let header = ["QUEUE", "STATUS", "MESSAGES", "MOVED", "FOUND", "BINDINGS", "REPLICAS", "SIZE", "NODE", "NOTE"];
         page.table(header, queues.into_iter().map(queue_row), max_rows);
     }
     page.line("");
@@ -35,15 +35,25 @@ fn summary(run: &Run, queues: &[QueueProgress], max_rows: usize) -> String {
     if !run.has_stopped() {
         field("Now", &activity(run));
     }
-    let done = format!("{} of {} done", count(counts.completed_queues), count(counts.queues));
-    field("Queues", &(done + &also(counts.skipped_queues, "skipped") + &also(counts.failed_queues, "failed")));
-    let moved = format!("{} of {} moved", count(counts.confirmed_messages), count(counts.messages));
-    let repeated = also(counts.possibly_repeated_messages, "possibly repeated");
-    field("Messages", &(moved + &also(counts.expired_messages, "expired") + &repeated));
+    field("Queues", &queue_counts(&counts));
+    field("Messages", &message_counts(&counts));
     field("Bytes", &size(counts.bytes));
     let outage = run.outage.map_or_else(|| "none".to_owned(), duration);
     field("Outage", &if run.fenced { format!("{outage} so far: clients are still kept out") } else { outage });
     field("Verified", &run.verified.join(", "));
+    if let Some(migration) = &run.migration {
+        let (counts, outage) = (migration.counts.unwrap_or_default(), known(migration.outage, duration));
+        let (queues, messages) = (queue_counts(&counts), message_counts(&counts));
+        field("Migration", &format!("queues: {queues}; messages: {messages}; outage: {outage}"));
+    }
+    for stage in &run.kept_stages {
+        let (queue, messages) = (&stage.queue, known(stage.messages, count));
+        field("Kept", &format!("the stage of {queue:?} (messages: {messages}), since {}", stage.reason));
+    }
+    if !run.kept_stages.is_empty() {
+        field("Put back", &format!("quorate resume {}", run.id));
+        field("Discard", &format!("quorate resume {} --discard-stages", run.id));
+    }
     for snapshot in &run.snapshots {
         let fate = if snapshot.deleted { "deleted" } else { "kept" };
         field("Snapshot", &format!("{} of {}, {fate}", snapshot.id, snapshot.node));
@@ -56,8 +66,28 @@ fn summary(run: &Run, queues: &[QueueProgress], max_rows: usize) -> String {
     }
     field("Error", &run.error);
     field("Next", &run.next_command);
-    findings(&mut page, "The check under the fence refused the run. No queue was changed.", &run.blockers);
+    findings(&mut page, "Warnings", &run.warnings);
+    findings(&mut page, &refusal(run), &run.blockers);
     page.0
+}
+
+fn refusal(run: &Run) -> String {
+    let access = if run.fenced { "Clients are still kept out" } else { "The virtual host is open" };
+    let queues = match run.migrated_queues {
+        0 => "None of the run's queues is a quorum queue".into(),
+        some => format!("The run has made {}, and the others are as they were", counted(some, "quorum queue")),
+    };
+    format!("A check refused to let the run go on. {queues}. {access}.")
+}
+
+fn queue_counts(counts: &RunCounts) -> String {
+    let done = format!("{} of {} done", count(counts.completed_queues), count(counts.queues));
+    done + &also(counts.skipped_queues, "skipped") + &also(counts.failed_queues, "failed")
+}
+
+fn message_counts(counts: &RunCounts) -> String {
+    let moved = format!("{} of {} moved", count(counts.confirmed_messages), count(counts.messages));
+    moved + &also(counts.expired_messages, "expired") + &also(counts.possibly_repeated_messages, "possibly repeated")
 }
 
 fn also(number: impl Into<u64>, what: &str) -> String {
@@ -67,14 +97,32 @@ fn also(number: impl Into<u64>, what: &str) -> String {
     }
 }
 
-fn queue_row(queue: &QueueProgress) -> [String; 7] {
+fn queue_row(queue: &QueueProgress) -> [String; 10] {
     let status = match queue.status() {
         QueueStatus::InProgress => word(queue.step().as_str_name(), "STEP_"),
         other => word(other.as_str_name(), "QUEUE_STATUS_"),
     };
-    let note = if queue.rebuilt && queue.error.is_empty() { "keeps its type" } else { &queue.error };
+    let remarks = [&*queue.error, if queue.rebuilt { "keeps its type" } else { "" }];
+    let notes = remarks.into_iter().chain(queue.comparisons.iter().map(|comparison| &*comparison.note));
+    let note = notes.filter(|note| !note.is_empty()).collect::<Vec<_>>().join("; ");
+    let compared = |subject: &str| queue.comparisons.iter().find(|comparison| comparison.subject == subject);
+    let found =
+        compared("message counts").map_or("-".into(), |it| it.found.parse::<u64>().map_or(it.found.clone(), count));
+    let [bindings, replicas] = ["bindings", "replicas"]
+        .map(|subject| compared(subject).map_or("-".into(), |it| format!("{} of {}", it.found, it.expected)));
     let (messages, moved) = (count(queue.messages), count(queue.confirmed_messages));
-    [queue.name.clone(), status, messages, moved, size(queue.bytes), queue.node.clone(), note.to_owned()]
+    [
+        queue.name.clone(),
+        status,
+        messages,
+        moved,
+        found,
+        bindings,
+        replicas,
+        size(queue.bytes),
+        queue.node.clone(),
+        note,
+    ]
 }
 
 fn status(run: &Run) -> String {

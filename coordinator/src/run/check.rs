@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use quorate_proto::v1::{Inventory, Node, Options, Prepared, Selection, entry::Event};
+use quorate_proto::v1::{Inventory, Node, Options, Prepared, Selection, Severity, entry::Event};
 use tonic::Status;
 
 use super::Coordinator;
@@ -19,7 +19,12 @@ impl Proposal {
     pub(super) fn new(inventory: &Inventory, planned: Planned) -> Self {
         let limits = inventory.vhost.as_ref().and_then(|vhost| vhost.limits);
         let nodes = inventory.nodes.iter().map(|node| node.name.clone()).collect();
-        Self { planned, prepared: Prepared { limits, nodes, work: None } }
+        let findings = planned.plan.findings.iter();
+        let warnings = findings.filter(|finding| finding.severity() != Severity::Info).cloned().collect();
+        let queues = inventory.vhost.iter().flat_map(|vhost| &vhost.queues);
+        let skipped = queues.filter(|queue| planned.work.skipped.contains_key(&queue.name));
+        let skipped_backlogs = skipped.filter_map(|queue| Some((queue.name.clone(), queue.depth?))).collect();
+        Self { planned, prepared: Prepared { limits, nodes, work: None, warnings, skipped_backlogs } }
     }
 
     pub(super) fn into_event(self) -> Event {

@@ -102,6 +102,9 @@ impl Coordinator {
         }
         let log = self.find(id).await?;
         if log.read(|state| self.admits(state, &command))? {
+            if command.verb() == Verb::Rollback {
+                self.refuse_mistaken_rollback(&log)?;
+            }
             if command.verb() != Verb::Interrupt {
                 self.refuse_second_run(Some(&log))?;
             }
@@ -110,6 +113,26 @@ impl Coordinator {
             log.flush().await.map_err(journal_failed)?;
         }
         Ok(log)
+    }
+
+    /// Whoever rolls back a run that moved nothing most likely means an earlier one.
+    fn refuse_mistaken_rollback(&self, log: &RunLog) -> Result<(), Status> {
+        let has_work = |state: &RunState| {
+            !state.migrated().is_empty() || state.open_pass().is_some() || !state.kept_stages().is_empty()
+        };
+        let vhost = log.read(|state| state.started.vhost.clone());
+        let mut others = self.runs().into_iter().rev().filter(|other| other.id != log.id);
+        match others.find(|other| other.read(|state| state.started.vhost == vhost && has_work(state))) {
+            Some(other) if !log.read(has_work) => Err(error(
+                Code::FailedPrecondition,
+                "NOTHING_TO_UNDO",
+                format!(
+                    "run {} has nothing to undo, since it left no queue migrated; run {1} did: `quorate rollback {1}`",
+                    log.id, other.id
+                ),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Whether the command has anything to do.
@@ -135,6 +158,9 @@ impl Coordinator {
             && state.live_nodes().iter().all(|node| command.without_nodes.contains(node))
         {
             return Err(invalid("that would give up every node: leave one that has the spool copies"));
+        }
+        if command.discard_stages && running {
+            return refuse("is still running, and may yet put its stages back: wait until it has stopped");
         }
         match (command.verb(), state.status()) {
             (Verb::Interrupt | Verb::Unspecified, _) if running => Ok(!state.interrupted),

@@ -102,7 +102,8 @@ impl<'a> Driver<'a> {
     async fn stop(&self, stopped: Stopped) {
         let agents = &self.coordinator.cluster.agents;
         if stopped.status() != RunStatus::RollbackPending {
-            let request = SweepRequest { authority: self.authority(), run_id: self.log.id.clone() };
+            let kept = self.log.read(RunState::keys_to_keep);
+            let request = SweepRequest { authority: self.authority(), run_id: self.log.id.clone(), kept };
             join_all(agents.iter().map(async |agent| agent.quickly(agent.client().sweep(request.clone())).await)).await;
         }
         let _gate = self.coordinator.gate.lock().await;
@@ -155,14 +156,15 @@ impl<'a> Driver<'a> {
 
 fn outcome(state: &RunState) -> Stopped {
     let halted = state.halted.as_ref().map(|halted| halted.reason.clone());
-    let moves = state.passes.last().into_iter().flat_map(|pass| &pass.moves);
-    let mut refusals =
-        moves.filter_map(|queue| Some(format!("queue {:?}: {}", queue.plan.queue, queue.refused.as_ref()?)));
+    // An interrupt explains the queues that were put back, and no others.
+    let failures =
+        state.failures().filter(|(queue, _)| !(state.interrupted && queue.refused.is_some() && queue.is_whole()));
+    let mut refusals = failures.map(|(queue, why)| format!("queue {:?}: {why}", queue.plan.queue));
     let refused = refusals.next().map(|first| match refusals.count() {
         0 => first,
         more => format!("{first} (and {more} more queues failed)"),
     });
-    let (status, error) = match halted.or(refused.filter(|_| !state.interrupted)) {
+    let (status, error) = match halted.or(refused) {
         error if state.open_pass().is_some() => (RunStatus::RollbackPending, error),
         _ if state.has_succeeded() && state.direction() == Direction::Back => (RunStatus::RollbackCompleted, None),
         _ if state.has_succeeded() => (RunStatus::Completed, None),

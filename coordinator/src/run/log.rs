@@ -22,11 +22,30 @@ pub struct RunLog {
 struct Inner {
     entries: Vec<Entry>,
     state: RunState,
-    /// By queue: how far its present step has got.
+    /// By queue: how far the present try of its step has got.
     progress: HashMap<String, u64>,
+    /// By queue: the furthest that any try has got. Only going beyond it is progress.
+    furthest: HashMap<String, Reach>,
     /// By what waits: why.
     waits: BTreeMap<String, String>,
     progressed_at: Instant,
+}
+
+/// A move's fresh starts, its step, and the count within that step. A move that has ended has no step.
+type Reach = (u32, Result<Step, ()>, u64);
+
+impl Inner {
+    /// Whether the move has got further than ever.
+    fn reach(&mut self, queue: &str, count: u64) -> bool {
+        let Some(moving) = self.state.passes.last().and_then(|pass| pass.get(queue)) else { return false };
+        let reach = (moving.fresh_starts(), moving.next.ok_or(()), count);
+        let is_further = self.furthest.get(queue).is_none_or(|&furthest| reach > furthest);
+        if is_further {
+            self.furthest.insert(queue.into(), reach);
+            self.progressed_at = Instant::now();
+        }
+        is_further
+    }
 }
 
 impl RunLog {
@@ -42,6 +61,7 @@ impl RunLog {
                 entries,
                 state,
                 progress: HashMap::new(),
+                furthest: HashMap::new(),
                 waits: BTreeMap::new(),
                 progressed_at: Instant::now(),
             }),
@@ -107,7 +127,22 @@ impl RunLog {
             _ => tracing::info!(run = self.id, "{}", entry.summary()),
         }
         inner.state.apply(entry);
-        inner.progressed_at = Instant::now();
+        match &entry.event {
+            Some(Event::Queue(event)) => {
+                if !matches!(event.kind, Some(Kind::Confirmed(_))) {
+                    inner.progress.remove(&event.queue);
+                }
+                // An audit takes no step, and a long one must not pass for a stall.
+                if matches!(event.kind, Some(Kind::Audited(_))) {
+                    inner.progressed_at = Instant::now();
+                }
+                inner.reach(&event.queue, 0);
+            }
+            _ => {
+                inner.furthest.clear();
+                inner.progressed_at = Instant::now();
+            }
+        }
         self.stopped.send_replace(inner.state.stopped.is_some());
     }
 
@@ -137,16 +172,11 @@ impl RunLog {
         self.flush().await
     }
 
-    /// None once the step has ended.
-    pub(super) fn set_progress(&self, queue: &str, progress: Option<u64>) {
+    /// Whether that is further than any try has got.
+    pub(super) fn set_progress(&self, queue: &str, progress: u64) -> bool {
         let mut inner = self.inner();
-        let before = match progress {
-            Some(progress) => inner.progress.insert(queue.into(), progress),
-            None => inner.progress.remove(queue),
-        };
-        if progress.unwrap_or_default() > before.unwrap_or_default() {
-            inner.progressed_at = Instant::now();
-        }
+        inner.progress.insert(queue.into(), progress);
+        inner.reach(queue, progress)
     }
 
     /// None once `waiter` goes on.

@@ -1,5 +1,6 @@
 //! Runs: accepting them, journalling them and driving them to their end.
 
+mod audit;
 mod check;
 mod commands;
 mod driver;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use quorate_proto::journal::MoveState;
-use quorate_proto::v1::{FindBacklogsRequest, Move, Step, entry::Event, move_event::Kind};
+use quorate_proto::v1::{FindBacklogsRequest, Step, entry::Event, move_event::Kind};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::driver::Driver;
@@ -32,7 +32,8 @@ impl Stretch {
         let refused = state.refused.is_some();
         state.next.filter(|&step| match self {
             Stretch::BeforeFence => state.plan.drain_early && (step == Step::Drain || refused),
-            Stretch::Fenced => step < Step::Release || !state.plan.refill_late || refused,
+            // A stage stays until its queue has been audited and the fence is down.
+            Stretch::Fenced => step < Step::Release || (step == Step::Release && (!state.plan.refill_late || refused)),
             Stretch::Reopened => true,
         })
     }
@@ -70,13 +71,13 @@ impl Schedule<'_> {
 
     async fn turn(&self, queue: &str) -> Option<SemaphorePermit<'_>> {
         let (node, shares) =
-            self.driver.pass(|pass| pass.get(queue).map(|s| (s.plan.source_node.clone(), self.shares(&s.plan))))?;
+            self.driver.pass(|pass| pass.get(queue).map(|s| (s.plan.source_node.clone(), self.shares(s))))?;
         self.capacity.get(&node)?.acquire_many(shares).await.ok()
     }
 
-    fn shares(&self, plan: &Move) -> u32 {
+    fn shares(&self, state @ MoveState { plan, .. }: &MoveState) -> u32 {
         match self.stretch {
-            _ if quorate_proto::memory_cost(plan.messages, plan.bytes) < LARGE_BYTES => 1,
+            _ if state.has_settled() || quorate_proto::memory_cost(plan.messages, plan.bytes) < LARGE_BYTES => 1,
             Stretch::Fenced => LARGE_SHARES,
             // Clients are running, and come first.
             Stretch::BeforeFence | Stretch::Reopened => SHARES,
@@ -99,7 +100,7 @@ impl Schedule<'_> {
             return;
         }
         while let Some(step) = group.iter().filter_map(|queue| self.next(queue)).min() {
-            if step == Step::Swap && !self.is_empty_together(group).await {
+            if step == Step::Swap && self.stretch == Stretch::Fenced && !self.is_empty_together(group).await {
                 continue;
             }
             let behind = group.iter().filter(|queue| self.next(queue) == Some(step));
@@ -113,7 +114,7 @@ impl Schedule<'_> {
 
     /// Sends the queues that are not empty back to their drain.
     async fn is_empty_together(&self, group: &[String]) -> bool {
-        let waits_for_swap = |state: &MoveState| state.next == Some(Step::Swap) && !state.disposable;
+        let waits_for_swap = |state: &MoveState| state.next == Some(Step::Swap) && !state.disposable && !state.in_place;
         let queues = self
             .driver
             .pass(|pass| group.iter().filter(|queue| pass.get(queue).is_some_and(waits_for_swap)).cloned().collect());
@@ -125,7 +126,9 @@ impl Schedule<'_> {
             });
             let backlogs = found.await.queues;
             for queue in &backlogs {
-                self.driver.log.append(Event::of_queue(queue, Kind::Stale("dead letters arrived".into())));
+                if let Ok(outcome) = self.driver.admit(queue, Kind::Stale("dead letters arrived".into())) {
+                    self.driver.record_outcome(queue, outcome);
+                }
             }
             if !backlogs.is_empty() {
                 return false;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use quorate_proto::failpoints::crash_at;
 use quorate_proto::journal::{Direction, RunState};
 use quorate_proto::v1::{ChangeFenceRequest, Halted, KeepAlive, Marker, entry::Event, fence_change::Action};
+use tonic::Code;
 
 use super::driver::Driver;
 use super::moves::Stretch;
@@ -15,7 +16,9 @@ impl Driver<'_> {
     pub async fn make_passes(&self) {
         self.commit_all().await;
         loop {
-            let (open, wanted) = self.log.read(|state| (state.open_pass().is_some(), state.wanted.is_some()));
+            let (open, wanted) = self
+                .log
+                .read(|state| (state.open_pass().is_some(), state.wanted.is_some() && state.kept_stages().is_empty()));
             match open {
                 true => self.make_pass().await,
                 false if wanted && !self.is_winding_down() => self.prepare().await,
@@ -39,6 +42,10 @@ impl Driver<'_> {
                 self.set_default_queue_type(self.log.read(RunState::replaced_default_queue_type)).await;
             }
             self.move_queues(Stretch::Fenced).await;
+            while !self.audit().await {
+                self.move_queues(Stretch::Fenced).await;
+            }
+            crash_at("coordinator.audited");
         }
         if self.pass(|pass| pass.reopened_at.is_none()) {
             self.reopen().await;
@@ -106,9 +113,13 @@ impl Driver<'_> {
     async fn change_fence(&self, action: Action) {
         let change = Some(self.log.read(|state| state.fence_change(action)));
         let request = &ChangeFenceRequest { authority: self.authority(), change };
-        self.ask_any(
-            |agent| async move { agent.within(FENCE_TIMEOUT, agent.client().change_fence(request.clone())).await },
-        )
+        self.ask_any(|agent| async move {
+            match agent.within(FENCE_TIMEOUT, agent.client().change_fence(request.clone())).await {
+                // The next plan or step finds the virtual host gone too, and ends the run.
+                Err(gone) if gone.code() == Code::NotFound => Ok(()),
+                outcome => outcome.map(drop),
+            }
+        })
         .await;
     }
 }

@@ -16,7 +16,7 @@ impl Driver<'_> {
     pub async fn prepare(&self) {
         let nothing_left = self.log.read(|state| {
             let last = state.passes.last().filter(|_| left_to_move(state).is_some_and(|left| left.is_empty()))?;
-            Some(Prepared { limits: Some(last.limits), nodes: last.nodes.clone(), work: None })
+            Some(Prepared { limits: Some(last.limits), nodes: last.nodes.clone(), ..Prepared::default() })
         });
         // It needs no plan, which a node that was given up would block.
         if let Some(prepared) = nothing_left {

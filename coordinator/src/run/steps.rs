@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use quorate_proto::failpoints::crash_at;
 use quorate_proto::journal::RunState;
-use quorate_proto::v1::{Step, StepOutcome, TakeStepRequest, Task, entry::Event, move_event::Kind};
+use quorate_proto::v1::{Step, TakeStepRequest, Task, entry::Event, move_event::Kind};
 use tonic::{Code, Status};
 
 use super::driver::Driver;
 use crate::cluster::Agent;
 
-/// How often a release's progress is journalled. It bounds what a broker crash can repeat.
+/// How often the count of confirms is journalled. It bounds what a broker crash can repeat.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Driver<'_> {
@@ -19,12 +19,27 @@ impl Driver<'_> {
         let outcome = self.retry(&format!("queue {queue}"), || self.try_step(queue)).await;
         let step = self.pass(|pass| pass.get(queue).and_then(|state| state.next)).unwrap_or_default();
         crash_at(&failpoint(step, "after"));
-        if let Kind::Refused(why) = &outcome {
-            tracing::warn!(run = self.log.id, queue, "putting the queue back: {why}");
-        }
         // Nothing acts on it before the next commit, which covers it.
+        self.record_outcome(queue, outcome);
+    }
+
+    pub fn record_outcome(&self, queue: &str, outcome: Kind) {
+        match &outcome {
+            Kind::Refused(why) => tracing::warn!(run = self.log.id, queue, "putting the queue back: {why}"),
+            Kind::Lost(why) => tracing::warn!(run = self.log.id, queue, "rebuilding the queue from its stage: {why}"),
+            Kind::Kept(why) => tracing::error!(run = self.log.id, queue, "keeping the stage: {why}"),
+            _ => {}
+        }
         self.log.append(Event::of_queue(queue, outcome));
-        self.log.set_progress(queue, None);
+    }
+
+    /// What to journal for an agent's outcome. Fails if it is worth trying again.
+    pub fn admit(&self, queue: &str, outcome: Kind) -> Result<Kind, Status> {
+        let admitted = self.log.read(|state| {
+            let moving = state.passes.last().and_then(|pass| pass.get(queue)).ok_or("the journal does not have it")?;
+            moving.admit(outcome, state.halted.is_some())
+        });
+        admitted.map_err(Status::failed_precondition)
     }
 
     /// Fails if it is worth trying again.
@@ -32,12 +47,9 @@ impl Driver<'_> {
         if let Some(reason) = self.log.read(|state| reason_to_give_up(state, queue)) {
             return Ok(Kind::Refused(reason));
         }
-        let (task, can_be_refused) = self
+        let task = self
             .log
-            .read(|state| {
-                let moving = state.passes.last()?.get(queue)?;
-                Some((state.task(queue, moving.next?)?, moving.can_be_refused()))
-            })
+            .read(|state| state.task(queue, state.passes.last()?.get(queue)?.next?, quorate_proto::now()))
             .ok_or_else(|| Status::internal(format!("the journal has no next step for {queue:?}")))?;
         let step = task.step();
         if !task.resumed {
@@ -46,37 +58,32 @@ impl Driver<'_> {
         self.commit_all().await;
         crash_at(&failpoint(step, "before"));
 
-        match self.call(queue, task).await {
-            Ok(outcome) => Ok(Kind::Done(outcome)),
-            Err(status) => match status.code() {
-                Code::FailedPrecondition if can_be_refused => Ok(Kind::Refused(status.message().into())),
-                Code::OutOfRange if step <= Step::Refill => Ok(Kind::Stale(status.message().into())),
-                code => {
-                    if code == Code::Aborted {
-                        self.mend_fence(status.message()).await;
-                    }
-                    Err(Status::new(code, format!("queue {queue:?}: {}", status.message())))
-                }
-            },
+        let status = match self.call(queue, task).await.and_then(|outcome| self.admit(queue, outcome)) {
+            Ok(outcome) => return Ok(outcome),
+            Err(status) => status,
+        };
+        if status.code() == Code::Aborted {
+            self.mend_fence(status.message()).await;
         }
+        Err(Status::new(status.code(), format!("queue {queue:?}: {}", status.message())))
     }
 
-    /// A run waits for the agent that the plan names until it is halted. A release stays there even then, with the
-    /// ledger that gives its position.
+    /// A run waits for the agent that the plan names until it is halted or interrupted, or the queue is being put
+    /// back. A release stays there even then, with the ledger that gives its position.
     async fn agent_for(&self, task: &Task) -> Result<&Agent, Status> {
         let agents = &self.coordinator.cluster.agents;
         let mut nodes = nodes_for(task);
-        if task.step() != Step::Release && self.log.read(|state| state.halted.is_some()) {
+        if task.step() != Step::Release && (task.restoring || self.log.read(RunState::is_winding_down)) {
             let answering: Vec<_> = agents.journals().await.into_iter().map(|(agent, _)| agent.node()).collect();
             nodes.sort_by_key(|&node| !answering.contains(node));
         }
         agents.of_node(nodes.first().map_or("", |node| node)).await
     }
 
-    async fn call(&self, queue: &str, task: Task) -> Result<StepOutcome, Status> {
+    async fn call(&self, queue: &str, task: Task) -> Result<Kind, Status> {
         let (step, agent) = (task.step(), self.agent_for(&task).await?);
         let checkpoint = |confirmed: u64| {
-            if step == Step::Release
+            if matches!(step, Step::Refill | Step::Release)
                 && self.pass(|pass| pass.get(queue).is_some_and(|state| state.confirmed < confirmed))
             {
                 self.log.append(Event::of_queue(queue, Kind::Confirmed(confirmed)));
@@ -87,13 +94,14 @@ impl Driver<'_> {
             let request = TakeStepRequest { authority: self.authority(), task: Some(task) };
             let mut replies = agent.client().take_step(request).await?.into_inner();
             while let Some(reply) = replies.message().await? {
-                if let Some(outcome) = reply.outcome {
+                if let Some(outcome) = reply.event.and_then(|event| event.kind) {
                     return Ok(outcome);
                 }
                 if reply.progress > progress {
                     progress = reply.progress;
-                    self.log.set_progress(queue, Some(progress));
-                    self.log.set_wait(&format!("queue {queue}"), None);
+                    if self.log.set_progress(queue, progress) {
+                        self.log.set_wait(&format!("queue {queue}"), None);
+                    }
                 }
                 if checkpointed_at.elapsed() > CHECKPOINT_INTERVAL {
                     checkpoint(progress);
@@ -130,9 +138,12 @@ fn reason_to_give_up(state: &RunState, queue: &str) -> Option<String> {
     let moving = pass.get(queue).filter(|moving| moving.can_be_refused())?;
     let halted = state.halted.as_ref().map(|halted| halted.reason.clone());
     match moving.next? {
+        // Clients are back, and all that is left to do is to put the stage into its queue.
+        _ if pass.reopening && pass.planned => None,
         _ if pass.direction != state.direction() => Some("the run is being rolled back".into()),
         _ if pass.reopening && !pass.planned => halted.or(Some("the run was interrupted".into())),
-        Step::Drain => halted,
+        // An interrupt lets a drain finish, but not fail again and again.
+        Step::Drain => halted.or((state.interrupted && moving.begun).then(|| "the run was interrupted".into())),
         Step::Swap => halted.filter(|_| pass.breached),
         _ => None,
     }

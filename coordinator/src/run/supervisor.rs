@@ -93,7 +93,9 @@ impl Coordinator {
 /// Tells an agent that was away how a run ended, so that it neither keeps its spools nor could replay them.
 async fn catch_up(agent: &Agent, log: &RunLog, lease: &Lease) -> Result<(), Status> {
     let (authority, run_id) = (Some(lease.authority.clone()), log.id.clone());
-    agent.quickly(agent.client().sweep(SweepRequest { authority: authority.clone(), run_id: run_id.clone() })).await?;
+    let sweep =
+        SweepRequest { authority: authority.clone(), run_id: run_id.clone(), kept: log.read(RunState::keys_to_keep) };
+    agent.quickly(agent.client().sweep(sweep)).await?;
     let request = WriteJournalRequest { authority, run_id, position: 0, entries: log.entries_from(0) };
     agent.quickly(agent.client().write_journal(request)).await.map(drop)
 }

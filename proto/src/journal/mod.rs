@@ -8,7 +8,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use moves::MoveState;
+pub use moves::{Fate, MoveState};
 pub use pass::{Direction, Pass};
 pub use state::RunState;
 pub use store::{Store, StoreError};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pbjson_types::Timestamp;
 
 use super::MoveState;
-use crate::v1::{Limits, Marker, Prepared, Work, entry::Event, move_event::Kind};
+use crate::v1::{Depth, Finding, Limits, Marker, Prepared, Work, entry::Event, move_event::Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -21,6 +21,8 @@ pub struct Pass {
     pub prepared_at: Option<Timestamp>,
     pub limits: Limits,
     pub nodes: Vec<String>,
+    pub warnings: Vec<Finding>,
+    pub skipped_backlogs: BTreeMap<String, Depth>,
     /// The latest plan, less its moves.
     pub work: Work,
     /// In the order of work.
@@ -44,6 +46,8 @@ impl Pass {
             prepared_at: at,
             limits: prepared.limits.unwrap_or_default(),
             nodes: prepared.nodes.clone(),
+            warnings: prepared.warnings.clone(),
+            skipped_backlogs: prepared.skipped_backlogs.clone(),
             work: Work::default(),
             moves: Vec::new(),
             positions: HashMap::new(),
@@ -98,8 +102,11 @@ impl Pass {
         }
         for (queue, mut dropped) in earlier {
             let reason = work.skipped.remove(&queue).unwrap_or_else(|| "it changed before the fence".into());
-            let kind = if dropped.started_at.is_some() { Kind::Refused(reason) } else { Kind::Skipped(reason) };
-            dropped.apply(&kind, at);
+            match dropped.started_at {
+                None => dropped.apply(&Kind::Skipped(reason), at),
+                Some(_) if dropped.can_be_refused() => dropped.apply(&Kind::Refused(reason), at),
+                Some(_) => {}
+            }
             self.moves.push(dropped);
         }
         work.skipped.append(&mut self.work.skipped);

@@ -1,29 +1,49 @@
 //! A run's state as its users see it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
 use pbjson_types::Timestamp;
 
-use super::{Direction, MoveState, RunState};
+use super::{Direction, MoveState, Pass, RunState};
 use crate::v1::{
-    Entry, Marker, Phase, QueueProgress, QueueStatus, Run, RunCounts, RunStatus, Step, entry::Event, move_event::Kind,
+    Entry, Finding, Marker, Migration, Phase, QueueProgress, QueueStatus, Run, RunCounts, RunStatus, Severity, Step,
+    entry::Event, move_event::Kind,
 };
-
-const VERIFIED: [&str; 6] = ["message counts", "checksums", "arguments", "bindings", "policies", "replicas"];
 
 impl RunState {
     /// The latest word on each queue, over all passes in the run's present direction.
     pub fn queues(&self) -> Vec<QueueProgress> {
+        self.queues_going(self.direction())
+    }
+
+    fn passes_going(&self, direction: Direction) -> impl DoubleEndedIterator<Item = &Pass> {
+        self.passes.iter().filter(move |pass| pass.direction == direction)
+    }
+
+    fn queues_going(&self, direction: Direction) -> Vec<QueueProgress> {
         let mut seen = HashSet::new();
         let mut queues = Vec::new();
-        for pass in self.passes.iter().rev().filter(|pass| pass.direction == self.direction()) {
+        for (age, pass) in self.passes_going(direction).rev().enumerate() {
             let moves = pass.moves.iter().filter(|state| !(state.plan.is_rebuild() && state.skipped.is_some()));
-            queues.extend(moves.filter(|state| seen.insert(&state.plan.queue)).map(MoveState::progress));
+            queues.extend(moves.filter(|state| seen.insert(&state.plan.queue)).map(|state| {
+                let mut queue = state.progress();
+                // A later pass takes every queue that is still there to move.
+                if age > 0 && queue.status() == QueueStatus::Failed && !state.has_moved() {
+                    queue.status = QueueStatus::Skipped.into();
+                    queue.error = format!("a later check found nothing to move; before that, {}", queue.error);
+                }
+                queue
+            }));
             queues.extend(pass.work.skipped.iter().filter(|(name, _)| seen.insert(name)).map(|(name, reason)| {
+                let backlog = pass.skipped_backlogs.get(name).copied().unwrap_or_default();
                 QueueProgress {
                     name: name.clone(),
                     status: QueueStatus::Skipped.into(),
+                    messages: backlog.messages(),
+                    bytes: backlog.bytes(),
                     error: reason.clone(),
+                    unsuitable: true,
                     ..QueueProgress::default()
                 }
             }));
@@ -32,8 +52,8 @@ impl RunState {
     }
 
     pub fn report(&self, queues: &[QueueProgress], now: Timestamp) -> Run {
-        let counts = count(queues);
-        let outage: std::time::Duration = self.passes.iter().map(|pass| pass.outage(now)).sum();
+        let outage: Duration = self.passes.iter().map(|pass| pass.outage(now)).sum();
+        let rolling_back = self.direction() == Direction::Back;
         Run {
             id: self.id().into(),
             vhost: self.started.vhost.clone(),
@@ -44,21 +64,64 @@ impl RunState {
             completed_at: self.stopped.as_ref().and_then(|(_, at)| *at),
             outage: Some(outage.into()),
             fenced: self.passes.last().is_some_and(|pass| pass.is_fenced()),
-            rolling_back: self.direction() == Direction::Back,
-            counts: Some(counts),
+            rolling_back,
+            counts: Some(count(queues)),
             waiting_for: String::new(),
             error: self.stopped.as_ref().map(|(stopped, _)| stopped.error.clone()).unwrap_or_default(),
             blockers: self.halted.as_ref().map(|halted| halted.blockers.clone()).unwrap_or_default(),
-            next_command: match self.status() {
-                RunStatus::Failed | RunStatus::Interrupted | RunStatus::RollbackPending => {
-                    format!("quorate resume {}", self.id())
-                }
-                _ => String::new(),
+            next_command: if self.is_worth_resuming() {
+                format!("quorate resume {}", self.id())
+            } else {
+                String::new()
             },
-            verified: VERIFIED.iter().filter(|_| counts.completed_queues > 0).map(|&what| what.into()).collect(),
+            verified: verified(queues),
             snapshots: self.snapshots.clone(),
             actions: self.actions.clone(),
+            warnings: self.warnings(),
+            kept_stages: self.kept_stages(),
+            migration: rolling_back.then(|| self.migration(now)),
+            migrated_queues: self.migrated().len() as u32,
         }
+    }
+
+    fn is_worth_resuming(&self) -> bool {
+        match self.status() {
+            RunStatus::Interrupted | RunStatus::RollbackPending => true,
+            // A resume changes nothing about a queue that moved and was then found to differ.
+            RunStatus::Failed => {
+                let mut failures = self.failures().peekable();
+                self.passes.last().is_none_or(|pass| pass.cut_short)
+                    || failures.peek().is_none()
+                    || failures.any(|(state, _)| !state.has_moved())
+            }
+            _ => false,
+        }
+    }
+
+    fn migration(&self, now: Timestamp) -> Migration {
+        let queues = self.queues_going(Direction::Forward);
+        let outage: Duration = self.passes_going(Direction::Forward).map(|pass| pass.outage(now)).sum();
+        Migration {
+            counts: Some(count(&queues)),
+            outage: Some(outage.into()),
+            completed_at: self.migration_stopped_at,
+            verified: verified(&queues),
+        }
+    }
+
+    fn warnings(&self) -> Vec<Finding> {
+        let mut codes = HashSet::new();
+        let planned = self.passes_going(self.direction()).flat_map(|pass| &pass.warnings);
+        let breach = self.passes_going(self.direction()).any(|pass| pass.breached).then(|| Finding {
+            code: "fence-lifted".into(),
+            severity: Severity::Warning.into(),
+            summary: "The connection limit was changed from outside during the run, so clients may have used queues \
+                      in mid-move."
+                .into(),
+            remedy: "Leave the virtual host's limits alone, and import no definitions, while a run is active.".into(),
+            ..Finding::default()
+        });
+        planned.filter(|finding| codes.insert(&finding.code)).cloned().chain(breach).collect()
     }
 
     fn phase(&self) -> Phase {
@@ -82,7 +145,7 @@ fn count(queues: &[QueueProgress]) -> RunCounts {
         counts.skipped_queues += u32::from(queue.status() == QueueStatus::Skipped);
         counts.failed_queues += u32::from(queue.status() == QueueStatus::Failed);
     }
-    for queue in queues.iter().filter(|queue| queue.status() != QueueStatus::Skipped) {
+    for queue in queues.iter().filter(|queue| !queue.unsuitable) {
         counts.messages += queue.messages;
         counts.bytes += queue.bytes;
         counts.drained_messages += queue.drained_messages;
@@ -93,14 +156,26 @@ fn count(queues: &[QueueProgress]) -> RunCounts {
     counts
 }
 
+fn verified(queues: &[QueueProgress]) -> Vec<String> {
+    let completed: Vec<_> = queues.iter().filter(|queue| queue.status() == QueueStatus::Completed).collect();
+    let agreed = || completed.iter().flat_map(|queue| &queue.comparisons).filter(|comparison| comparison.agrees);
+    let subjects: BTreeSet<_> = agreed().map(|comparison| &comparison.subject).collect();
+    let describe = |subject: &String| match agreed().filter(|comparison| comparison.subject == *subject).count() {
+        all if all == completed.len() => subject.clone(),
+        some => format!("{subject} ({some} of {} queues)", completed.len()),
+    };
+    subjects.into_iter().map(describe).collect()
+}
+
 impl MoveState {
     fn progress(&self) -> QueueProgress {
-        let status = match self.next {
+        let failure = self.failure();
+        let status = match () {
             _ if self.skipped.is_some() => QueueStatus::Skipped,
             _ if self.started_at.is_none() => QueueStatus::Pending,
-            Some(_) => QueueStatus::InProgress,
-            None if self.refused.is_some() => QueueStatus::Failed,
-            None => QueueStatus::Completed,
+            _ if !self.has_settled() => QueueStatus::InProgress,
+            _ if failure.is_some() => QueueStatus::Failed,
+            _ => QueueStatus::Completed,
         };
         let drained = self.manifest.messages();
         QueueProgress {
@@ -116,8 +191,10 @@ impl MoveState {
             possibly_repeated_messages: self.possibly_repeated + self.manifest.possibly_repeated,
             started_at: self.started_at,
             completed_at: self.completed_at,
-            error: self.refused.clone().or_else(|| self.skipped.clone()).unwrap_or_default(),
+            error: failure.or_else(|| self.skipped.clone()).unwrap_or_default(),
             rebuilt: self.plan.is_rebuild(),
+            comparisons: self.audit.comparisons.clone(),
+            unsuitable: false,
         }
     }
 }
@@ -142,6 +219,8 @@ impl Entry {
                     format!("{:?}: {:?} begun", event.queue, Step::try_from(*step).unwrap_or_default())
                 }
                 Some(Kind::Done(outcome)) => format!("{:?}: {:?} done", event.queue, outcome.step()),
+                Some(Kind::Audited(_)) => format!("{:?}: audited", event.queue),
+                Some(Kind::Bound(bound)) => format!("{:?}: {} more bindings", event.queue, bound.bindings.len()),
                 other => format!("{:?}: {other:?}", event.queue),
             },
         }

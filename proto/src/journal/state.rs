@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use pbjson_types::Timestamp;
 
 use super::pass::since_epoch;
-use super::{Direction, MoveState, Pass};
+use super::{Direction, Fate, MoveState, Pass};
 use crate::temporary_queue_name;
 use crate::v1::{
-    Action, Command, DefaultQueueType, Entry, FenceChange, Halted, Options, RunStatus, Snapshot, Started, Step,
-    Stopped, Task, Verb, entry::Event, fence_change,
+    Action, Command, DefaultQueueType, Entry, FenceChange, Halted, KeptStage, Options, RunStatus, Snapshot, Started,
+    Step, Stopped, Task, Verb, entry::Event, fence_change,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +28,8 @@ pub struct RunState {
     /// Why the present pass, or the wanted one, cannot go on.
     pub halted: Option<Halted>,
     pub stopped: Option<(Stopped, Option<Timestamp>)>,
+    /// When the migration last stopped, which a rollback does not change.
+    pub migration_stopped_at: Option<Timestamp>,
 }
 
 impl RunState {
@@ -61,7 +63,12 @@ impl RunState {
                 self.snapshots.push(snapshot.clone());
             }
             Event::Halted(halted) => self.halted = Some(halted.clone()),
-            Event::Stopped(stopped) => self.stopped = Some((stopped.clone(), at)),
+            Event::Stopped(stopped) => {
+                self.stopped = Some((stopped.clone(), at));
+                if self.direction() == Direction::Forward {
+                    self.migration_stopped_at = at;
+                }
+            }
             Event::Command(command) => self.obey(command, at),
             Event::Limits(_) | Event::Marker(_) | Event::Planned(_) | Event::Queue(_) => {
                 if let Some(pass) = self.passes.last_mut() {
@@ -89,6 +96,8 @@ impl RunState {
         }
         if was_stopped {
             self.halted = None;
+            let moves = self.passes.last_mut().into_iter().flat_map(|pass| &mut pass.moves);
+            moves.for_each(if command.discard_stages { MoveState::discard } else { MoveState::revive });
         }
     }
 
@@ -145,10 +154,44 @@ impl RunState {
         migrated
     }
 
-    /// Whether the last pass did all that was asked.
+    /// The moves that went wrong, each with the reason: the last pass's, and those that no later pass would take again.
+    pub fn failures(&self) -> impl Iterator<Item = (&MoveState, String)> {
+        self.passes.iter().rev().enumerate().flat_map(move |(age, pass)| {
+            let counts = move |it: &&MoveState| age == 0 || (pass.direction == self.direction() && it.has_moved());
+            pass.moves.iter().filter(counts).filter_map(|state| Some((state, state.failure()?)))
+        })
+    }
+
+    /// Whether all that was asked is done, and was found so.
     pub fn has_succeeded(&self) -> bool {
-        let clean = |pass: &Pass| !pass.cut_short && pass.moves.iter().all(|state| state.refused.is_none());
-        self.wanted.is_none() && self.passes.last().is_some_and(clean)
+        self.wanted.is_none()
+            && self.passes.last().is_some_and(|pass| !pass.cut_short)
+            && self.failures().next().is_none()
+    }
+
+    /// No pass begins while there is one, so they are all of the last.
+    pub fn kept_stages(&self) -> Vec<KeptStage> {
+        let kept = |state: &MoveState| match &state.fate {
+            Some(Fate::Kept(reason)) => Some(KeptStage {
+                queue: state.plan.queue.clone(),
+                key: self.key(state),
+                messages: Some(state.manifest.messages()).filter(|&messages| messages > 0),
+                reason: reason.clone(),
+            }),
+            _ => None,
+        };
+        self.passes.last().into_iter().flat_map(|pass| &pass.moves).filter_map(kept).collect()
+    }
+
+    /// The keys of the stages that nothing may sweep away.
+    pub fn keys_to_keep(&self) -> Vec<String> {
+        let moves = self.passes.last().into_iter().flat_map(|pass| &pass.moves);
+        let is_held = |state: &&MoveState| state.next.is_some() || !state.is_whole();
+        moves.filter(is_held).map(|state| self.key(state)).collect()
+    }
+
+    fn key(&self, state: &MoveState) -> String {
+        format!("{}.{}.{}", self.id(), self.passes.len(), state.slot)
     }
 
     /// The host's default queue type before the run, if the run may have changed it. Empty when none was set.
@@ -185,13 +228,14 @@ impl RunState {
     }
 
     /// The order for one step of a move in the latest pass.
-    pub fn task(&self, queue: &str, step: Step) -> Option<Task> {
+    pub fn task(&self, queue: &str, step: Step, now: Timestamp) -> Option<Task> {
         let pass = self.passes.last()?;
         let state = pass.get(queue)?;
         let options = self.started.options.as_ref()?;
         let timestamp_ms = u64::try_from(since_epoch(pass.prepared_at?).as_millis()).ok()?;
+        let swapped_at = state.landing.as_ref().and_then(|landing| landing.at).unwrap_or(now);
         Some(Task {
-            key: format!("{}.{}.{}", self.id(), self.passes.len(), state.slot),
+            key: self.key(state),
             vhost: self.started.vhost.clone(),
             step: step.into(),
             plan: Some(state.plan.clone()),
@@ -209,6 +253,15 @@ impl RunState {
             confirmed: state.confirmed,
             memory_budget: pass.work.memory_budget,
             breached: pass.breached,
+            swapped: state.landing.is_some(),
+            label: state.landing.as_ref().map(|landing| landing.label.clone()).unwrap_or_default(),
+            position_known: state.position_known,
+            released: state.released,
+            swapped_for_ms: since_epoch(now).saturating_sub(since_epoch(swapped_at)).as_millis() as u64,
+            in_place: state.in_place || pass.reopening || (!pass.planned && state.refused.is_some()),
+            later_bindings: state.later_bindings.clone(),
+            discarding: matches!(state.fate, Some(Fate::Abandoned(_))),
+            unexplained: state.audit.unexplained,
         })
     }
 }

@@ -1,12 +1,12 @@
-use std::os::unix::fs::PermissionsExt;
-
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use prost::Message;
 
-use super::{MoveState, RunState, Store, StoreError};
+use super::{MoveState, RunState};
 use crate::v1::{
-    Command, Declaration, DefaultQueueType, Entry, Manifest, Marker, Move, Options, Prepared, RunStatus, Segment,
-    Started, Step, StepOutcome, Stopped, Verb, Work, entry::Event, move_event::Kind,
+    Audit, Command, Comparison, Declaration, DefaultQueueType, Entry, Manifest, Marker, Move, Options, Prepared,
+    QueueStatus, Repeat, RunStatus, Segment, Started, Step, StepOutcome, Stopped, Verb, Work, entry::Event,
+    move_event::Kind,
 };
 
 const QUEUE: &str = "orders";
@@ -33,23 +33,35 @@ fn moving(state: &RunState) -> &MoveState {
     state.passes.last().unwrap().get(QUEUE).unwrap()
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Fate {
     Succeeds,
     /// The step takes effect, but the journal never hears of it.
     Crashes,
     IsRefused,
     MessageArrives,
+    /// Someone deletes the new queue while it holds nothing but copies.
+    IsDeleted,
 }
+
+const FATES: [Fate; 7] = {
+    use Fate::*;
+    [Succeeds, Succeeds, Succeeds, Crashes, IsRefused, MessageArrives, IsDeleted]
+};
 
 /// A queue and its stage, acted on as an agent would.
 #[derive(Debug, Default)]
 struct World {
     quorum: bool,
-    in_queue: u64,
+    deleted: bool,
+    /// How many queues have been made, which labels the last.
+    made: u32,
+    /// In the queue, and in no stage.
+    unstaged: u64,
     staged: u64,
-    /// Of `in_queue`, those that the stage holds too.
+    /// In the queue, and in the stage too.
     copies: u64,
+    repeats: u64,
 }
 
 impl World {
@@ -57,68 +69,81 @@ impl World {
         let mut outcome = StepOutcome { step: step.into(), ..StepOutcome::default() };
         match step {
             Step::Drain => {
-                assert_eq!(self.copies, 0, "a drain would stage the refilled messages again");
-                self.staged += std::mem::take(&mut self.in_queue);
+                if !state.in_place {
+                    self.repeats += self.copies;
+                    self.staged += std::mem::take(&mut self.unstaged) + std::mem::take(&mut self.copies);
+                }
                 let segments = (self.staged > 0).then(|| Segment { messages: self.staged, ..Segment::default() });
                 outcome.manifest = Some(Manifest { segments: segments.into_iter().collect(), ..Manifest::default() });
             }
-            Step::Swap if self.in_queue > 0 && !state.disposable => return Kind::Stale(String::new()),
+            Step::Swap if !state.in_place && self.unstaged > 0 => return Kind::Stale(String::new()),
             Step::Swap => {
-                assert_eq!(self.in_queue, self.copies, "a swap would delete messages");
-                (self.quorum, self.in_queue, self.copies) = (state.refused.is_none(), 0, 0);
+                if !state.in_place || self.deleted {
+                    assert!(self.copies == 0 || state.disposable, "a swap has met copies that it does not know of");
+                    (self.quorum, self.deleted, self.copies) = (state.refused.is_none(), false, 0);
+                    self.made += 1;
+                }
+                outcome.label = self.made.to_string();
+                outcome.queue_type = if self.quorum { "quorum" } else { "classic" }.into();
             }
+            _ if self.deleted => return Kind::Lost(String::new()),
             Step::Refill | Step::Release => {
                 outcome.confirmed = state.manifest.messages();
-                (self.in_queue, self.copies) = (outcome.confirmed, outcome.confirmed);
+                self.copies = outcome.confirmed;
             }
-            Step::Clean | Step::Unspecified => {
-                assert_eq!(self.staged, self.copies, "a clean would delete messages");
-            }
+            Step::Clean | Step::Unspecified => assert_eq!(self.staged, self.copies, "a clean would delete messages"),
         }
         Kind::Done(outcome)
     }
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..ProptestConfig::default() })]
 
     #[test]
     fn a_move_ends_with_every_message_in_its_queue_whatever_befalls_it(
         backlog in 0..3u64,
         group in 0..2u32,
-        fates in prop::collection::vec(
-            prop::sample::select(vec![Fate::Succeeds, Fate::Succeeds, Fate::Crashes, Fate::IsRefused, Fate::MessageArrives]),
-            0..20,
-        ),
+        fates in prop::collection::vec(prop::sample::select(&FATES[..]), 0..30),
     ) {
         let mut entries = planned(Options::default(), work(backlog, group));
         let mut state = RunState::replay(&entries);
-        let (mut world, mut sent) = (World { in_queue: backlog, ..World::default() }, backlog);
-        let mut fates = fates.into_iter().chain([Fate::Succeeds; 10]);
+        let (mut world, mut sent) = (World { unstaged: backlog, ..World::default() }, backlog);
+        let mut fates = fates.into_iter().chain([Fate::Succeeds; 12]);
 
         while let Some(step) = moving(&state).next {
             let before = moving(&state).clone();
             let fate = fates.next().expect("the move does not end");
-            if matches!(fate, Fate::MessageArrives) && step <= Step::Swap && !before.disposable {
-                (world.in_queue, sent) = (world.in_queue + 1, sent + 1);
+            if fate == Fate::MessageArrives && !world.deleted {
+                (world.unstaged, sent) = (world.unstaged + 1, sent + 1);
+            }
+            if fate == Fate::IsDeleted && matches!(step, Step::Refill | Step::Release) && world.unstaged == 0 {
+                (world.deleted, world.copies) = (true, 0);
             }
             let outcome = world.take(&before, step);
             let ending = match fate {
                 Fate::Crashes => None,
-                Fate::IsRefused if before.can_be_refused() => Some(Kind::Refused("no".into())),
-                _ => Some(outcome),
+                Fate::IsRefused => before.admit(Kind::Refused("no".into()), true).ok(),
+                _ => before.admit(outcome, false).ok(),
             };
             for kind in [Kind::Begun(step.into())].into_iter().chain(ending) {
                 entries.push(entry(Event::of_queue(QUEUE, kind)));
                 state.apply(entries.last().unwrap());
             }
-            prop_assert!(!moving(&state).is_whole() || world.in_queue == sent, "{world:?}");
         }
 
-        prop_assert_eq!(world.in_queue, sent);
-        prop_assert_eq!(world.quorum, state.migrated().contains_key(QUEUE));
-        prop_assert_eq!(world.quorum, state.has_succeeded());
-        prop_assert_eq!(RunState::replay(&entries), state);
+        // What a later process reads from the stored bytes is held against the world, and not against this state.
+        let stored: Vec<_> = entries.iter().map(|entry| Entry::decode(&*entry.encode_to_vec()).unwrap()).collect();
+        let state = RunState::replay(&stored);
+        let reported = state.queues().remove(0);
+        if state.kept_stages().is_empty() {
+            prop_assert_eq!(world.unstaged + world.copies, sent + world.repeats);
+            prop_assert_eq!(reported.confirmed_messages, world.copies);
+            prop_assert_eq!(world.quorum, state.migrated().contains_key(QUEUE));
+            prop_assert_eq!(world.quorum, state.has_succeeded());
+        }
+        prop_assert!(world.repeats <= reported.possibly_repeated_messages, "{world:?} {reported:?}");
+        prop_assert!(reported.status() != QueueStatus::Completed || (world.quorum && !world.deleted));
     }
 
     #[test]
@@ -162,40 +187,71 @@ fn the_default_queue_type_follows_the_option_and_the_outcome() {
     }
 }
 
-#[tokio::test]
-async fn a_late_repeat_or_an_older_lease_cannot_shorten_a_journal() {
-    let directory = tempfile::tempdir().unwrap();
-    let store = Store::open(directory.path()).unwrap();
-    let entries = finished(Options::default());
-    store.write("run", 0, entries.clone()).await.unwrap();
-
-    store.write("run", 0, entries[..2].into()).await.unwrap();
-    let older = vec![Entry { epoch: 0, ..entries[0].clone() }];
-    assert!(matches!(store.write("run", 0, older).await, Err(StoreError::Superseded(_))));
-    assert!(matches!(store.write("run", 99, entries.clone()).await, Err(StoreError::Gap(..))));
-    assert_eq!(store.read("run").await.unwrap(), entries);
-
-    let later = vec![entries[0].clone(), Entry { epoch: 2, ..entries[1].clone() }];
-    store.write("run", 0, later.clone()).await.unwrap();
-    assert_eq!(store.read("run").await.unwrap(), later);
+fn done(step: Step, outcome: StepOutcome) -> [Kind; 2] {
+    [Kind::Begun(step.into()), Kind::Done(StepOutcome { step: step.into(), ..outcome })]
 }
 
-#[tokio::test]
-async fn a_store_is_private_checksummed_and_versioned() {
-    let directory = tempfile::tempdir().unwrap();
-    let state = directory.path().join("state");
-    let store = Store::open(&state).unwrap();
-    store.write("run", 0, finished(Options::default())).await.unwrap();
-    assert!(matches!(Store::open(&state), Err(StoreError::InUse(_))));
-    for file in std::fs::read_dir(&state).unwrap() {
-        assert_eq!(file.unwrap().metadata().unwrap().permissions().mode() & 0o077, 0);
+/// A move of ten messages, from its swap on.
+fn after_the_swap(events: impl IntoIterator<Item = Kind>) -> RunState {
+    let manifest = Manifest { segments: vec![Segment { messages: 10, ..Segment::default() }], ..Manifest::default() };
+    let drained = done(Step::Drain, StepOutcome { manifest: Some(manifest), ..StepOutcome::default() });
+    let swapped = StepOutcome { label: "first".into(), queue_type: "quorum".into(), ..StepOutcome::default() };
+    let events = drained.into_iter().chain(done(Step::Swap, swapped)).chain(events);
+    let mut entries = planned(Options::default(), work(10, 0));
+    entries.extend(events.map(|kind| entry(Event::of_queue(QUEUE, kind))));
+    RunState::replay(&entries)
+}
+
+fn published() -> impl Iterator<Item = Kind> {
+    [Step::Refill, Step::Release]
+        .into_iter()
+        .flat_map(|step| done(step, StepOutcome { confirmed: 10, ..StepOutcome::default() }))
+}
+
+#[test]
+fn possible_repeats_add_up_over_tries() {
+    let repeating = |position, messages| Kind::Repeating(Repeat { position, messages });
+    let state = after_the_swap([repeating(2, 8), repeating(7, 3)].into_iter().chain(published()));
+    assert_eq!(state.queues()[0].possibly_repeated_messages, 11);
+}
+
+#[test]
+fn only_what_was_compared_is_called_verified_and_a_difference_fails_the_run() {
+    let verified = |state: &RunState| state.report(&state.queues(), crate::now()).verified;
+    assert!(verified(&after_the_swap(published())).is_empty());
+    for agrees in [true, false] {
+        let comparisons = vec![Comparison { subject: "bindings".into(), agrees, ..Comparison::default() }];
+        let state = after_the_swap(published().chain([Kind::Audited(Audit { comparisons, unexplained: 0 })]));
+        assert_eq!(verified(&state), Vec::from_iter(agrees.then_some("bindings")));
+        assert_eq!(state.has_succeeded(), agrees);
     }
+}
 
-    let database = rusqlite::Connection::open(state.join("journal.sqlite")).unwrap();
-    database.execute("UPDATE entries SET entry = x'0802' WHERE position = 3", []).unwrap();
-    assert!(matches!(store.read("run").await, Err(StoreError::Damaged(_, 3))));
+#[test]
+fn a_kept_stage_is_spared_by_the_sweep_until_it_is_put_back_or_discarded() {
+    for (discard_stages, next) in [(false, Step::Drain), (true, Step::Clean)] {
+        let mut state = after_the_swap([Kind::Kept("gone".into())]);
+        state.apply(&entry(Event::Stopped(Stopped::default())));
+        assert_eq!((state.keys_to_keep(), state.has_succeeded()), (vec!["run.1.0".into()], false));
+        state.apply(&entry(Event::Command(Command {
+            verb: Verb::Resume.into(),
+            discard_stages,
+            ..Command::default()
+        })));
+        assert_eq!(moving(&state).next, Some(next));
+        assert_eq!(state.task(QUEUE, next, crate::now()).unwrap().discarding, discard_stages);
+    }
+}
 
-    drop(store);
-    database.execute_batch("PRAGMA user_version = 2").unwrap();
-    assert!(matches!(Store::open(&state), Err(StoreError::Version(2))));
+#[test]
+fn a_queue_that_is_lost_again_and_again_ends_with_its_stage_kept() {
+    let mut state = after_the_swap([]);
+    let mut losses = 0;
+    while moving(&state).next.is_some() {
+        losses += 1;
+        assert!(losses < 10);
+        let outcome = moving(&state).admit(Kind::Lost("deleted".into()), false).unwrap();
+        state.apply(&entry(Event::of_queue(QUEUE, outcome)));
+    }
+    assert_eq!(state.kept_stages()[0].messages, Some(10));
 }

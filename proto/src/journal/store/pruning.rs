@@ -41,7 +41,7 @@ impl Retention {
 
     /// Whether the journal may be all that says where some messages are.
     fn may_hold_messages(&self, state: &RunState) -> bool {
-        state.is_unfinished() || self.spooled_runs.contains(state.id())
+        state.is_unfinished() || !state.kept_stages().is_empty() || self.spooled_runs.contains(state.id())
     }
 }
 
