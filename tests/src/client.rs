@@ -10,7 +10,7 @@ use lapin::options::{
 };
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::uri::AMQPUri;
-use lapin::{Channel, Connection, ConnectionProperties, ExchangeKind};
+use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, ExchangeKind};
 use tokio::time::timeout;
 
 use crate::wait::patience;
@@ -153,6 +153,28 @@ impl Client {
 
 impl From<Delivery> for Message {
     fn from(delivery: Delivery) -> Self {
-        Self { routing_key: delivery.routing_key.to_string(), properties: delivery.properties, body: delivery.data }
+        let properties = if delivery.redelivered { uncounted(delivery.properties) } else { delivery.properties };
+        Self { routing_key: delivery.routing_key.to_string(), properties, body: delivery.data }
     }
+}
+
+/// A quorum queue adds its count to a redelivery, with a header table if there was none. It is no part of the message.
+fn uncounted(properties: BasicProperties) -> BasicProperties {
+    let mut headers = properties.headers().as_ref().map(|table| table.inner().clone()).unwrap_or_default();
+    if headers.remove("x-delivery-count").is_none() {
+        return properties;
+    }
+    let mut kept = BasicProperties::default();
+    macro_rules! keep {
+        ($($get:ident $set:ident),*) => {
+            $(if let Some(value) = properties.$get() { kept = kept.$set(value.to_owned()) })*
+        };
+    }
+    keep!(
+        content_type with_content_type, content_encoding with_content_encoding, delivery_mode with_delivery_mode,
+        priority with_priority, correlation_id with_correlation_id, reply_to with_reply_to, expiration with_expiration,
+        message_id with_message_id, timestamp with_timestamp, kind with_type, user_id with_user_id, app_id with_app_id,
+        cluster_id with_cluster_id
+    );
+    if headers.is_empty() { kept } else { kept.with_headers(headers.into()) }
 }

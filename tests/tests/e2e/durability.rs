@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use quorate_proto::v1::RunStatus;
 use quorate_tests::{Cluster, Launch, Vhost, table};
-use serde_json::json;
 
 use crate::runner::shared;
 use crate::support::faults::{
-    WITHIN_BUDGET, begin, completes, ends, hold_at, load, meanwhile, small_budget, start, with_leader,
+    ACCEPT_TTL, WITHIN_BUDGET, begin, completes, ends, give_ttl, hold_at, load, meanwhile, small_budget, start,
+    with_leader,
 };
 use crate::support::traffic::{expiring, numbered};
 
@@ -52,9 +52,9 @@ fn the_spools_stay_until_the_new_queue_has_confirmed() {
             cluster.relaunch(&small_budget(), &hold_at("agent.refill.chunk")).await?;
             let backlogs = load(cluster, &[WITHIN_BUDGET]).await?;
             if ttl {
-                backlogs.host.policy("ttl", ".*", "quorum_queues", 1, json!({"message-ttl": 3_600_000})).await?;
+                give_ttl(&backlogs.host).await?;
             }
-            start(cluster, &backlogs.host, &["--accept", "message-ttl", "--accept", "policy-change"]).await?;
+            start(cluster, &backlogs.host, &ACCEPT_TTL).await?;
             let queue = withhold_confirms(cluster, &backlogs.host, "agent.refill.chunk").await?;
             assert_eq!(cluster.agents.iter().filter(|agent| !agent.files("spool").is_empty()).count(), 2);
             assert!(backlogs.host.is_fenced().await?);

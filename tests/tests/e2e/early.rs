@@ -150,19 +150,23 @@ fn a_crash_of_quorate_loses_and_repeats_nothing() {
 }
 
 #[test]
-fn a_broker_crash_in_the_late_refill_loses_nothing_and_reports_what_it_may_repeat() {
+fn what_a_broker_crash_in_the_late_refill_may_repeat_is_reported_even_after_another_crash() {
     shared(async |cluster| {
         let agents = slow_at(Launch::new(), "agent.refill.chunk", 300);
         let backlogs = begin(cluster, &small_budget(), &agents, &[ABOVE_BUDGET], &EARLY).await?;
         let node = agent_at(cluster, "agent.refill.chunk", 4).await?;
         cluster.nodes[node].process.kill();
         cluster.restore_brokers().await?;
+        // The next try has an exact count again, which must not hide what the first may have repeated.
+        let chunks = cluster.agents[node].times_at("agent.refill.chunk");
+        cluster.agents[node].reached("agent.refill.chunk", chunks + 2).await?;
+        cluster.agents[node].kill();
 
         let (run, _) = ends(cluster, &backlogs.host, RunStatus::Completed).await?;
         let Damage { lost, duplicated, .. } = backlogs.damage().await?;
         let reported = run.counts.unwrap_or_default().possibly_repeated_messages;
         assert!(lost == 0 && duplicated as u64 <= reported, "{lost} lost, {duplicated} repeated, {reported} reported");
-        assert!(reported < ABOVE_BUDGET.0 as u64, "the refill started again from the beginning");
+        assert!((1..ABOVE_BUDGET.0 as u64).contains(&reported), "{reported} were reported");
         backlogs.expect_topology().await
     });
 }

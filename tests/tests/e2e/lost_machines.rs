@@ -66,8 +66,8 @@ fn a_new_coordinator_replays_nothing_once_clients_were_let_back_in() {
         let coordinator = crash_at(small_budget(), "coordinator.reopened");
         let mut backlogs = begin(cluster, &coordinator, &Launch::new(), &ONE_OF_EACH, &[]).await?;
         cluster.coordinator.exited().await?;
-        backlogs.expect("quorum").await?;
         for queue in &mut backlogs.queues {
+            backlogs.host.expect(&queue.queue, "quorum", &queue.messages).await?;
             queue.messages = backlog(&queue.queue, 7, 64);
             backlogs.host.publish("", &queue.messages).await?;
         }

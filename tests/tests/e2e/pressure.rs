@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_proto::v1::RunStatus;
-use quorate_tests::{Cluster, Launch, Vhost, eventually};
+use quorate_tests::{Backlogs, Cluster, Launch, Vhost, eventually};
 
 use crate::runner::shared;
 use crate::support::faults::{
@@ -146,5 +146,48 @@ fn past_the_stall_deadline_a_host_with_staged_messages_stays_closed() {
             cluster.spools_removed().await?;
         }
         Ok(())
+    });
+}
+
+/// Restarts the first agent whenever it dies in a drain, until it has done so `times` times or the run has stopped.
+async fn die_in_every_drain(cluster: &mut Cluster, backlogs: &Backlogs, times: usize) -> Result<()> {
+    let mut deaths = 0;
+    eventually("the run to stop", async || {
+        if !cluster.agents[0].is_running() {
+            deaths += 1;
+            cluster.agents[0].restart(&dying())?;
+        }
+        anyhow::ensure!(deaths >= times || cluster.run_of(&backlogs.host).await?.has_stopped(), "{deaths} deaths");
+        Ok(())
+    })
+    .await
+}
+
+fn dying() -> Launch {
+    Launch::new().failpoint("agent.drain.chunk", "4*sleep(60)->return")
+}
+
+#[test]
+fn a_drain_that_dies_every_time_leaves_no_pile_of_spools_and_can_be_interrupted() {
+    shared(async |cluster| {
+        let backlogs = begin(cluster, &Launch::new(), &dying(), &[ABOVE_BUDGET], &[]).await?;
+        die_in_every_drain(cluster, &backlogs, 4).await?;
+        let segments: Vec<_> = cluster.agents.iter().map(|agent| agent.files("spool").len()).collect();
+        assert!(segments.iter().all(|&count| count <= 2), "{segments:?}");
+
+        cluster.quorate(&["interrupt"]).await?.exited(0)?;
+        die_in_every_drain(cluster, &backlogs, usize::MAX).await?;
+        assert_eq!(cluster.run_of(&backlogs.host).await?.status(), RunStatus::Interrupted);
+        backlogs.expect("classic").await
+    });
+}
+
+#[test]
+fn a_drain_that_never_gets_further_meets_the_stall_deadline() {
+    shared(async |cluster| {
+        let coordinator = Launch::new().flag("--stall-deadline", "6s");
+        let backlogs = begin(cluster, &coordinator, &dying(), &[ABOVE_BUDGET], &[]).await?;
+        die_in_every_drain(cluster, &backlogs, usize::MAX).await?;
+        fails_whole(cluster, &backlogs).await.map(drop)
     });
 }

@@ -1,4 +1,4 @@
-//! Spools and journals: full disks, damage, privacy, and the agent's commands of last resort.
+//! Spools and journals: full disks, damage and privacy.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -8,8 +8,7 @@ use quorate_tests::{Launch, Message, PASSWORD, Process, TOKEN, table};
 
 use crate::runner::shared;
 use crate::support::faults::{
-    ABOVE_BUDGET, ONE_OF_EACH, WITHIN_BUDGET, arm_one, begin, completes, crash_at, fails_whole, load, small_budget,
-    start,
+    ABOVE_BUDGET, WITHIN_BUDGET, arm_one, begin, completes, crash_at, fails_whole, load, small_budget, start,
 };
 
 #[test]
@@ -104,40 +103,5 @@ fn logs_hold_no_secret_and_no_message_body() {
             assert!(!output.contains(secret), "{secret} was logged");
         }
         Ok(())
-    });
-}
-
-#[test]
-fn with_no_coordinator_the_agents_refill_their_queues_and_reopen_the_host() {
-    shared(async |cluster| {
-        // None may die before all are there, since the others need it for their copies.
-        let agents = Launch::new().failpoint("agent.swap.deleted", "pause");
-        let mut backlogs = begin(cluster, &small_budget(), &agents, &ONE_OF_EACH, &[]).await?;
-        for agent in &cluster.agents {
-            agent.reached("agent.swap.deleted", 1).await?;
-        }
-        let id = cluster.run_of(&backlogs.host).await?.id;
-        cluster.quorate_processes().for_each(|process| process.kill());
-        assert!(backlogs.host.queues().await?.is_empty());
-
-        let last_resort = async |index: usize, arguments: &[&str]| {
-            let directory = cluster.agents[index].directory.display().to_string();
-            cluster.agent_cli(index).run(&[arguments, &["--state-dir", &directory]].concat()).await?.exited(0)
-        };
-        for (index, backlog) in backlogs.queues.iter().enumerate() {
-            last_resort(index, &["show"]).await?.says(&id)?.says(&backlog.queue)?;
-            last_resort(index, &["refill", "--queue", &backlog.queue]).await?;
-        }
-        last_resort(1, &["refill", "--queue", "queue-1"]).await?;
-        // One agent cannot know what the others have refilled.
-        assert!(last_resort(0, &["reopen"]).await.is_err() && backlogs.host.is_fenced().await?);
-        last_resort(0, &["reopen", "--force"]).await?;
-        backlogs.expect_whole().await?;
-
-        // Clients have now emptied the queues, and a coordinator that comes back must leave them so.
-        backlogs.queues.iter_mut().for_each(|backlog| backlog.messages.clear());
-        cluster.supervise(&backlogs.host).await?;
-        backlogs.expect_whole().await?;
-        cluster.spools_removed().await
     });
 }

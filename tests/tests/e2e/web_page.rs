@@ -13,7 +13,7 @@ const MARKUP: &str = "<img src=x onerror=\"document.title='run'\">";
 const LARGE_RUN: &str = r#"
     const counts = {queues: 10000, completed_queues: 10000, messages: "0", drained_messages: "0", confirmed_messages: "0"};
     const run = {id: "large", vhost: "large", status: "RUN_STATUS_COMPLETED", phase: "PHASE_FINISHED", counts,
-                 waiting_for: "", error: "", next_command: "", verified: [], blockers: []};
+                 waiting_for: "", error: "", next_command: "", verified: [], blockers: [], warnings: [], kept_stages: []};
     const queues = Array.from({length: 10000}, (_, n) => ({...counts, name: `q${n}`, status: "QUEUE_STATUS_COMPLETED"}));
     const real = fetch;
     window.fetch = async (url, init) => url.includes("large") ? new Response(JSON.stringify({run, queues}) + "\n") : real(url, init);

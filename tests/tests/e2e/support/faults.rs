@@ -19,6 +19,14 @@ pub const BOTH_ON_EVERY_NODE: [(usize, usize); 7] =
 /// More queues than a run moves at once.
 pub const MANY: [(usize, usize); 60] = [(3, 64); 60];
 
+/// What admits a queue after [`give_ttl`].
+pub const ACCEPT_TTL: [&str; 4] = ["--accept", "message-ttl", "--accept", "policy-change"];
+
+/// Gives the new queues a TTL that no test outlasts, so that they are published wholly in the release.
+pub async fn give_ttl(host: &Vhost) -> Result<()> {
+    host.policy("ttl", "^queue-", "quorum_queues", 1, serde_json::json!({"message-ttl": 3_600_000})).await
+}
+
 /// The coordinator's flags in every fault test.
 pub fn small_budget() -> Launch {
     Launch::new().flag("--browse-limit", "1MiB").flag("--memory-budget", "1MiB").flag("--lease", "2s")
