@@ -136,7 +136,13 @@ fn a_completed_run_is_rolled_back_with_its_current_messages() {
             };
             let before = default_type().await?;
 
-            cluster.migrate(host, &["--staging", staging, "--set-default-queue-type", "quorum"]).await?.exited(0)?;
+            cluster
+                .migrate(
+                    host,
+                    &["--staging", staging, "--set-default-queue-type", "quorum", "--accept", "priority-dropped"],
+                )
+                .await?
+                .exited(0)?;
             assert_eq!(default_type().await?, "quorum");
             host.connect().await?.bind("jobs", "amq.topic", "added.later", table([])).await?;
             backlogs.note_topology().await?;
