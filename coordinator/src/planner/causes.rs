@@ -254,8 +254,8 @@ causes! {
     REQUEUE_ORDER = "requeue-order", UnsuitableUnlessAccepted,
         "A client requeues messages, which a quorum queue with no delivery limit puts at its tail, not back in their \
          place.",
-        "If their order does not matter, add --accept requeue-order. Otherwise give the quorum queue a delivery-limit \
-         by policy, and add --accept policy-change.";
+        "If their order does not matter, add --accept requeue-order. Otherwise add a delivery-limit to the policy \
+         that the quorum queue will have, and accept that with --accept policy-change.";
 
     UPGRADE_FIRST = "upgrade-first", Warns,
         "The export comes from a version that Quorate cannot migrate; the plan assumes RabbitMQ 3.13.",

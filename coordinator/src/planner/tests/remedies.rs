@@ -70,7 +70,8 @@ proptest! {
         }
         setup.options.batch_size = batch;
         let (original, migrated) = (behaviour(&setup), setup.plan().work.moves);
-        for queue in setup.vhost.queues.iter_mut().filter(|queue| migrated.iter().any(|step| step.queue == queue.name)) {
+        let has_moved = |queue: &&mut Queue| migrated.iter().any(|step| step.queue == queue.name);
+        for queue in setup.vhost.queues.iter_mut().filter(has_moved) {
             queue.r#type = "quorum".into();
         }
         setup.options.batch_size = 0;
@@ -86,7 +87,8 @@ proptest! {
         }
 
         let back = |setup: &Setup| plan_rollback(&setup.taken(), &migrated, &setup.options, &setup.thresholds);
-        if let Some(blocker) = back(&setup).plan.findings.first().filter(|first| first.severity() == Severity::Blocker) {
+        let findings = back(&setup).plan.findings;
+        if let Some(blocker) = findings.first().filter(|first| first.severity() == Severity::Blocker) {
             follow(&mut setup, blocker);
         }
         prop_assert_eq!(back(&setup).codes(Severity::Blocker), [""; 0]);

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use quorate_proto::v1::{Plan, Severity};
-use quorate_tests::{backlog, table, text};
+use quorate_tests::{PASSWORD, USERNAME, backlog, eventually, table, text};
 use serde_json::json;
 
 use super::{finding, follow, import_companions, plan};
@@ -74,5 +74,45 @@ fn a_mirroring_policy_with_no_queues_says_what_it_would_lose() {
         client.publish("", &backlog("work", 1, 64)).await?;
         client.next("work").await?.reject(Default::default()).await?;
         client.next("failed").await.map(drop)
+    });
+}
+
+#[test]
+fn each_command_inside_a_remedy_clears_its_finding_and_brings_no_other() {
+    shared(async |cluster| {
+        let host = cluster.plain_vhost("needs mending").await?;
+        let orders = host.load("orders", 10, 64).await?;
+        host.connect().await?.bind("orders", "amq.topic", "order.new", table([])).await?;
+        host.policy("ha", "", "queues", 0, json!({"ha-mode": "all", "ha-sync-mode": "manual"})).await?;
+        for (path, body) in [
+            (
+                &["topic-permissions", &host.name, USERNAME][..],
+                json!({"exchange": "amq.topic", "write": "", "read": ""}),
+            ),
+            (&["permissions", &host.name, USERNAME], json!({"configure": "^quorate", "write": ".*", "read": ".*"})),
+            (&["users", USERNAME], json!({"password": PASSWORD, "tags": "administrator"})),
+            (&["vhosts", &host.name], json!({"tracing": true})),
+        ] {
+            host.management.put(path, body).await?;
+        }
+        cluster.nodes[1].eval("application:set_env(rabbit, quorum_relaxed_checks_on_redeclaration, false).").await?;
+
+        for code in
+            ["relaxed-checks-off", "permissions", "topic-permissions", "unsynchronised", "no-impersonator", "tracing"]
+        {
+            let before = plan(cluster, &host, &[]).await?;
+            let remedy = &before.findings.iter().find(|finding| finding.code == code).context(code)?.remedy;
+            follow(cluster, &remedy.replace("rabbitmqctl", "\nrabbitmqctl")).await?;
+            let mut expected = codes(&before);
+            expected.remove(code);
+            eventually(code, async || {
+                let left = codes(&plan(cluster, &host, &[]).await?);
+                ensure!(left == expected, "{left:?} is left");
+                Ok(())
+            })
+            .await?;
+        }
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        host.expect("orders", "quorum", &orders).await
     });
 }
