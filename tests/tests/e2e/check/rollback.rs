@@ -15,7 +15,9 @@ fn a_rollback_without_the_mirroring_policy_blocks_and_prints_the_policy() {
         let keys = json!({"ha-mode": "all", "ha-sync-mode": "automatic", "dead-letter-exchange": "amq.fanout"});
         host.policy("ha", "^work", "queues", 0, keys).await?;
         let work = host.load("work", 20, 64).await?;
-        host.declare("failed", table([("x-queue-type", text("quorum"))])).await?;
+        host.management.put(&["users", "shop"], json!({"password": "shop", "tags": ""})).await?;
+        host.admit("shop").await?;
+        host.connect_as(0, "shop", "shop").await?.declare("failed", table([("x-queue-type", text("quorum"))])).await?;
         host.connect().await?.bind("failed", "amq.fanout", "", table([])).await?;
         import_companions(cluster, &host, &[]).await?;
         cluster.migrate(&host, &[]).await?.exited(0)?;
@@ -28,7 +30,11 @@ fn a_rollback_without_the_mirroring_policy_blocks_and_prints_the_policy() {
         assert_eq!(codes, [("fewer-copies", Severity::Blocker), ("policy-lost", Severity::Blocker)]);
 
         follow(cluster, &blockers[0].remedy).await?;
-        cluster.quorate(&["rollback", "--yes"]).await?.exited(0)?;
+        cluster
+            .quorate(&["rollback", "--yes"])
+            .await?
+            .exited(0)?
+            .says("user shop: declared the quorum queue failed")?;
         eventually("two mirrors", async || {
             let mirrors = host.queue("work").await?["synchronised_slave_nodes"].as_array().map(Vec::len);
             mirrors.filter(|&mirrors| mirrors == 2).context("there are fewer")
