@@ -29,9 +29,7 @@ agree(_, _) -> quorate_probe:fail(unavailable, "the nodes disagree about a queue
 -spec local_views(binary(), [binary()]) -> {boolean(), [{term(), [tuple()]}]}.
 local_views(Vhost, Names) ->
     rabbit_node_monitor:partitions() =:= [] orelse error(partitioned),
-    %% A node that restarts among half-made queues can fail to recover the virtual host, and would refuse its clients.
-    _ = rabbit:is_booted() andalso not rabbit_vhost_sup_sup:is_vhost_alive(Vhost)
-        andalso rabbit_vhost_sup_sup:start_vhost(Vhost),
+    quorate_members:revive_vhost(Vhost),
     {quorate_fence:holds(Vhost), [view(rabbit_misc:r(Vhost, queue, Name)) || Name <- Names]}.
 
 view(Name) ->

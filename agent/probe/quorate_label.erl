@@ -11,6 +11,7 @@
 write(#{<<"labels">> := Labels}) ->
     {atomic, _} = mnesia:sync_transaction(fun() -> lists:map(fun write_one/1, Labels) end),
     quorate_disk:sync(),
+    quorate_members:require_one_cluster(),
     _ = [quorate_ledger:start(Label) || #{<<"label">> := Label, <<"counted">> := true} <- Labels],
     #{}.
 

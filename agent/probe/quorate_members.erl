@@ -1,7 +1,7 @@
 %% Who is really there: the Raft members of a quorum queue, and the nodes, as opposed to what the records say.
 -module(quorate_members).
 
--export([absent/1, wake/1, remove_orphans/1, repair/1, require_one_cluster/0]).
+-export([absent/1, wake/1, remove_orphans/1, repair/1, revive_vhost/1, require_one_cluster/0]).
 
 %% The nodes that have booted and do not run their member. The second look rules out one that is being restarted.
 -spec absent(tuple()) -> [node()].
@@ -73,6 +73,13 @@ repair(Queue) ->
         _ ->
             false
     end.
+
+%% Such a record also keeps a node that restarts from recovering the virtual host, whose clients it then refuses.
+-spec revive_vhost(binary()) -> ok.
+revive_vhost(Vhost) ->
+    _ = rabbit_vhost_sup_sup:is_vhost_alive(Vhost) orelse not rabbit:is_booted()
+        orelse rabbit_vhost_sup_sup:start_vhost(Vhost),
+    ok.
 
 %% A node that has just woken from a pause takes the others for stopped, and knows of no partition yet.
 -spec require_one_cluster() -> ok.

@@ -83,6 +83,7 @@ handle(Op, Request, Socket, _) ->
 answer(<<"health">>, Request) -> quorate_node:health(Request);
 answer(<<"expired">>, _) -> quorate_node:expired_everywhere();
 answer(<<"all_running">>, _) -> #{answer => rabbit_nodes:list_not_running() =:= []};
+answer(<<"one_cluster">>, _) -> quorate_members:require_one_cluster(), #{};
 answer(<<"inventory">>, Request) -> quorate_inventory:take(Request);
 answer(<<"take_over">>, Request) -> quorate_queue:take_over(Request);
 answer(<<"audit">>, Request) -> quorate_audit:read(Request);

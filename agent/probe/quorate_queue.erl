@@ -41,6 +41,7 @@ take_over(#{<<"evict">> := Key, <<"ledger">> := Ledger, <<"barrier">> := Barrier
                  none -> none;
                  Queue -> amqqueue:get_pid(Queue)
              end,
+    _ = Key =:= null orelse quorate_members:revive_vhost(maps:get(<<"vhost">>, Request)),
     Seen = case observe(Request) of
                #{queue := #{depth := _}} when Barrier, is_tuple(Leader) -> barrier(Leader, 5), observe(Request);
                Other -> Other

@@ -45,14 +45,16 @@ impl Attempt<'_> {
             .extend((was_cut_short && !self.plan.fragile_exchanges.is_empty()).then(|| self.placeholder_exchange()));
         if !exchanges.is_empty() {
             let mut channel = self.channel().await?;
-            for exchange in exchanges {
-                channel.call(&method::delete_exchange(&exchange)).await?;
+            for exchange in &exchanges {
+                channel.call(&method::delete_exchange(exchange)).await?;
             }
         }
-        if self.may_use_queue()
-            && self.probe().observe(&self.task.vhost, &self.task.temporary_queue).await?.queue.is_some()
-        {
+        if self.may_use_queue() && self.stage.temporary.exists().await? {
             self.stage.temporary.delete().await?;
+        }
+        // Healing a partition could bring back what was deleted.
+        if self.may_use_queue() || !exchanges.is_empty() {
+            self.probe().require_one_cluster().await?;
         }
         Ok(())
     }

@@ -34,6 +34,10 @@ impl Attempt<'_> {
             return Ok(Kind::Bound(Bindings { bindings: unnoted.into_iter().cloned().collect() }));
         }
         let disposal = self.prove(&seen, identity)?;
+        let is_in_queue = self.manifest.segments.iter().any(|segment| segment.nodes.is_empty() && segment.messages > 0);
+        if disposal == Disposal::Delete && is_in_queue && !self.stage.temporary.exists().await? {
+            return Err(Fault::Refused("its temporary queue was deleted".into()));
+        }
         failpoints::crash_at("agent.swap.proved");
 
         // Clients may have changed the bindings of a queue that they have been using.
@@ -61,7 +65,7 @@ impl Attempt<'_> {
     /// Proves that deleting the queue loses nothing.
     fn prove(&self, seen: &Observation, identity: Identity) -> Result<Disposal> {
         let Some(queue) = &seen.queue else { return Ok(Disposal::ThereIsNone) };
-        if self.is_stillborn(seen) || (seen.is_dead() && identity == Identity::Target && self.is_sealed(seen)) {
+        if self.is_stillborn(seen) || (seen.is_dead() && self.is_sealed(seen)) {
             return Ok(Disposal::Delete);
         }
         let depth = seen.depth()?.unwrap_or_default();

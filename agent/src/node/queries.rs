@@ -85,8 +85,12 @@ impl Observation {
 
     /// None when there is no such queue. A queue that does not answer is an error, never an empty one.
     pub fn depth(&self) -> Result<Option<Depth>> {
-        let silent =
-            |queue: &Queue| Fault::Unavailable(format!("the queue's leader, {}, does not answer", queue.leader));
+        let silent = |queue: &Queue| {
+            Fault::Unavailable(match self.is_dead() {
+                true => format!("{:?} has lost its members: restart their nodes, or delete it", queue.name),
+                false => format!("the queue's leader, {}, does not answer", queue.leader),
+            })
+        };
         self.queue.as_ref().map(|queue| queue.depth.ok_or_else(|| silent(queue))).transpose()
     }
 }
@@ -133,6 +137,11 @@ impl Probe {
 
     pub async fn all_nodes_run(&self) -> Result<bool> {
         Ok(self.ask::<Answer>(json!({"op": "all_running"})).await?.answer)
+    }
+
+    /// Fails in a partition, also one that this node has not heard of yet.
+    pub async fn require_one_cluster(&self) -> Result<()> {
+        self.order(json!({"op": "one_cluster"})).await
     }
 
     /// Each running node's count of expired messages.

@@ -45,6 +45,10 @@ impl<'a> TemporaryQueue<'a> {
         Ok(QueueWriter { name: self.name.into(), publisher: Publisher::new(channel, Window::WIDE).await? })
     }
 
+    pub async fn exists(&self) -> Result<bool> {
+        Ok(self.probe.observe(self.opening.vhost, self.name).await?.queue.is_some())
+    }
+
     pub async fn delete(&self) -> Result<()> {
         self.channel().await?.call(&method::delete_queue(self.name, false)).await
     }

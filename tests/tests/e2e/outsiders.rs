@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::runner::shared;
 use crate::support::STAGES;
 use crate::support::faults::{
-    ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, completes, ends, give_ttl, load, small_budget, start,
+    ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, completes, ends, fails_whole, give_ttl, load, meanwhile, small_budget,
+    start,
 };
 use crate::support::traffic::{expiring, numbered};
 
@@ -240,5 +241,22 @@ fn a_deleted_virtual_host_ends_its_run_and_its_stage_is_kept_until_it_is_discard
 
         cluster.quorate(&["resume", &run.id, "--discard-stages"]).await?.exited(4)?.says("discarded")?;
         cluster.spools_removed().await
+    });
+}
+
+#[test]
+fn a_queue_whose_temporary_queue_is_deleted_before_the_swap_stays_as_it_was() {
+    shared(async |cluster| {
+        const HOLD: &str = "coordinator.drain.after";
+        cluster.relaunch(&Launch::new().failpoint(HOLD, "1*sleep(1000)"), &Launch::new()).await?;
+        let backlogs = load(cluster, &[WITHIN_BUDGET]).await?;
+        let host = &backlogs.host;
+        start(cluster, host, &["--staging", "queue"]).await?;
+        meanwhile(&cluster.coordinator, HOLD, async {
+            let temporary = host.queues().await?.into_keys().find(|name| name.starts_with("tmp_"));
+            host.management.delete(&["queues", &host.name, &temporary.unwrap_or_default()]).await
+        })
+        .await?;
+        fails_whole(cluster, &backlogs).await.map(drop)
     });
 }

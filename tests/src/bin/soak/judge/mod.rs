@@ -92,6 +92,11 @@ impl Judge<'_> {
             let names = objects.iter().filter_map(|object| object["name"].as_str());
             leftovers.extend(names.filter(|name| is_quorates(name)).map(String::from));
         }
+        // A stage may be kept for a queue that was deleted before the run's last look, if the report says so.
+        for stage in self.report.run.kept_stages.iter().filter(|it| self.deed(|deed| deed.deleted(&it.queue)).is_some())
+        {
+            leftovers.retain(|leftover| !leftover.contains(&stage.key) && !leftover.ends_with(&stage.queue));
+        }
         Ok(leftovers)
     }
 
