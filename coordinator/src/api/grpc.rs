@@ -88,15 +88,17 @@ impl CoordinatorService for Service {
     }
 
     async fn resume_run(&self, request: Request<ResumeRunRequest>) -> Reply<ResumeRunResponse> {
-        let (ResumeRunRequest { run_id, without_nodes, discard_stages }, actor) = operating(request)?;
-        let command = Command { actor, without_nodes, discard_stages, ..Command::default() };
+        let (ResumeRunRequest { run_id, without_nodes, discard_stages, accept }, actor) = operating(request)?;
+        let command = Command { actor, without_nodes, discard_stages, accept, ..Command::default() };
         let run = self.command(&run_id, Verb::Resume, command).await?;
         Ok(Response::new(ResumeRunResponse { run }))
     }
 
     async fn rollback_run(&self, request: Request<RollbackRunRequest>) -> Reply<RollbackRunResponse> {
         let (request, actor) = operating(request)?;
-        let run = self.command(&request.run_id, Verb::Rollback, Command { actor, ..Command::default() }).await?;
+        let run = self
+            .command(&request.run_id, Verb::Rollback, Command { actor, accept: request.accept, ..Command::default() })
+            .await?;
         Ok(Response::new(RollbackRunResponse { run }))
     }
 }

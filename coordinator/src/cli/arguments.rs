@@ -118,6 +118,9 @@ pub struct ResumeArgs {
     /// Give up the messages of every stage that the stopped run could not put back
     #[arg(long)]
     pub discard_stages: bool,
+    /// Go ahead despite a finding with this code too (repeatable)
+    #[arg(long, value_name = "CODE")]
+    pub accept: Vec<String>,
     /// Return once the request is accepted
     #[arg(long)]
     pub detach: bool,
@@ -127,6 +130,9 @@ pub struct ResumeArgs {
 
 #[derive(Args)]
 pub struct RollbackArgs {
+    /// Go ahead despite a finding with this code too (repeatable)
+    #[arg(long, value_name = "CODE")]
+    pub accept: Vec<String>,
     /// Do not ask first
     #[arg(long, short)]
     pub yes: bool,

@@ -48,8 +48,8 @@ pub async fn interrupt(args: WaitArgs, output: Output) -> Result<Exit, Failure> 
 
 pub async fn resume(args: ResumeArgs, output: Output) -> Result<Exit, Failure> {
     let client = Client::new(&args.run.client)?;
-    let request =
-        ResumeRunRequest { run_id: args.run.id, without_nodes: args.without_node, discard_stages: args.discard_stages };
+    let ResumeArgs { without_node: without_nodes, discard_stages, accept, .. } = args;
+    let request = ResumeRunRequest { run_id: args.run.id, without_nodes, discard_stages, accept };
     let reply = client.reply(client.api().resume_run(request).await)?;
     conclude(&client, reply.run, args.detach, output).await
 }
@@ -63,7 +63,7 @@ pub async fn rollback(args: RollbackArgs, output: Output) -> Result<Exit, Failur
             .confirm(&shown.text(), "Clients are disconnected while these queues become classic again. Roll back?")?;
         run_id = shown.run.id;
     }
-    let reply = client.reply(client.api().rollback_run(RollbackRunRequest { run_id }).await)?;
+    let reply = client.reply(client.api().rollback_run(RollbackRunRequest { run_id, accept: args.accept }).await)?;
     conclude(&client, reply.run, args.detach, output).await
 }
 

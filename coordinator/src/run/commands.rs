@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use quorate_proto::journal::RunState;
-use quorate_proto::v1::{Command, RunStatus, StartRunRequest, Started, Stopped, Verb, entry::Event};
+use quorate_proto::v1::{Command, Options, RunStatus, StartRunRequest, Started, Stopped, Verb, entry::Event};
 use tonic::{Code, Status};
 
 use super::{Coordinator, RunLog};
@@ -96,6 +96,7 @@ impl Coordinator {
 
     /// Interrupts, resumes or rolls back a run. Asking for what is already so changes nothing.
     pub async fn command(&self, id: &str, command: Command) -> Result<Arc<RunLog>, Status> {
+        crate::planner::validate(&Options { accept: command.accept.clone(), ..Options::default() }).map_err(invalid)?;
         let _gate = self.gate.lock().await;
         if self.runs.driven.lock().await.is_none() {
             self.runs.survey(&self.cluster.agents).await;

@@ -80,6 +80,7 @@ impl RunState {
 
     fn obey(&mut self, command: &Command, at: Option<Timestamp>) {
         self.lost_nodes.extend(command.without_nodes.iter().cloned());
+        self.started.options.iter_mut().for_each(|options| options.accept.extend(command.accept.iter().cloned()));
         let (verb, direction) = match command.verb() {
             Verb::Interrupt | Verb::Unspecified => {
                 self.interrupted = true;

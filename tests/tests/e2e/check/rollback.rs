@@ -46,3 +46,21 @@ fn a_rollback_without_the_mirroring_policy_blocks_and_prints_the_policy() {
         host.expect("work", "classic", &work[1..]).await
     });
 }
+
+#[test]
+fn a_finding_that_blocks_a_rollback_can_be_accepted_as_its_remedy_says() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        let work = host.load("work", 20, 64).await?;
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        host.management.put(&["queues", &host.name, "replies"], json!({"auto_delete": true})).await?;
+        let client = host.connect().await?;
+        let _consumer = client.channel.basic_consume("replies", "", Default::default(), table([])).await?;
+        client.publish("", &quorate_tests::backlog("replies", 3, 64)).await?;
+
+        cluster.quorate(&["rollback", "--yes"]).await?.exited(3)?.says("--accept auto-delete")?;
+        cluster.quorate(&["rollback", "--yes", "--accept", "no-such-code"]).await?.exited(2)?;
+        cluster.quorate(&["rollback", "--yes", "--accept", "auto-delete"]).await?.exited(0)?;
+        host.expect("work", "classic", &work).await
+    });
+}
