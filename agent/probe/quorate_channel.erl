@@ -219,12 +219,13 @@ close(#state{channel = Channel, source = Source, exact = Exact} = State) ->
 
 %% A classic queue handles a channel's death before acknowledgements that came earlier, and would requeue their
 %% messages. A channel prevents that with this call, but only while it has a consumer. It has to be made by the channel
-%% itself, to follow the acknowledgements to another node.
+%% itself, to follow the acknowledgements to another node. They go through a delegate process there, which a call by
+%% gen_server2 would skip and overtake.
 take_leave(_, []) ->
     ok;
 take_leave(Channel, Queues) ->
     Leave = fun(Same) ->
-                    {[_], []} = delegate:invoke(Queues, {gen_server2, call, [{notify_down, self()}, infinity]}),
+                    {[_], []} = delegate:invoke(Queues, {gen_server, call, [{notify_down, self()}, infinity]}),
                     Same
             end,
     _ = sys:replace_state(Channel, Leave, 60000),

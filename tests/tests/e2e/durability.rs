@@ -120,3 +120,26 @@ fn both_spool_copies_are_synced_before_each_acknowledgement_and_before_the_delet
         Ok(())
     });
 }
+
+#[test]
+fn a_queue_that_is_led_elsewhere_by_now_applies_the_last_acknowledgement_too() {
+    shared(async |cluster| {
+        cluster.relaunch(&hold_at("coordinator.planned"), &hold_at("agent.drain.synced")).await?;
+        let host = cluster.vhost().await?;
+        let messages = host.load("orders", 20, 64).await?;
+        host.synchronised().await?;
+        start(cluster, &host, &[]).await?;
+        let other = &cluster.nodes[1];
+        let fail_over =
+            format!("{{migrated, _}} = rabbit_mirror_queue_misc:transfer_leadership(Queue, '{}')", other.name);
+        meanwhile(&cluster.coordinator, "coordinator.planned", with_leader(cluster, &host, "orders", &fail_over))
+            .await?;
+        // Acknowledgements from another node pass through these processes.
+        let stall = "[begin ok = sys:suspend(Pid), timer:apply_after(3000, sys, resume, [Pid]) end
+                      || {_, Pid, _, _} <- supervisor:which_children(delegate_sup)].";
+        meanwhile(&cluster.agents[0], "agent.drain.synced", other.eval(stall)).await?;
+
+        ends(cluster, &host, RunStatus::Completed).await?;
+        host.expect("orders", "quorum", &messages).await
+    });
+}
