@@ -87,9 +87,11 @@ impl Attempt<'_> {
     /// The observation must have the bindings.
     pub(super) fn is_sealed(&self, seen: &Observation) -> bool {
         let is_fed = self.plan.group != 0 && self.is_released();
-        !(self.is_in_place() || self.task.breached || is_fed)
-            && self.task.later_bindings.is_empty()
-            && self.unnoted_bindings(seen).is_empty()
+        !(self.is_in_place() || self.task.breached || is_fed || self.has_unplanned_bindings(seen))
+    }
+
+    pub(super) fn has_unplanned_bindings(&self, seen: &Observation) -> bool {
+        !self.task.later_bindings.is_empty() || !self.unnoted_bindings(seen).is_empty()
     }
 
     pub(super) fn holds_only_what_was_browsed(&self, seen: &Observation, identity: Identity, depth: Depth) -> bool {

@@ -59,11 +59,14 @@ impl Attempt<'_> {
             Position::Exact { published, depth } => (published, depth),
             Position::Unknown(repeat) => return Ok(Kind::Repeating(repeat)),
         };
-        if start == 0 && depth > 0 && !(plugged && self.task.resumed && self.may_be_plugged().await?) {
-            return Err(Fault::Stale(format!("{depth} messages arrived after the swap")));
-        }
-        if plugged && start == 0 && depth == 0 {
-            self.plug().await?;
+        // A queue that someone has bound to dead letters never stays empty, and no plug could be sure to be its head.
+        let needs_empty_queue = start == 0 && (plugged || depth > 0);
+        if needs_empty_queue && !self.has_unplanned_bindings(&self.observe(self.with_bindings(false)).await?) {
+            match depth {
+                0 => self.plug().await?,
+                _ if plugged && self.task.resumed && self.may_be_plugged().await? => {}
+                _ => return Err(Fault::Stale(format!("{depth} messages arrived after the swap"))),
+            }
         }
         self.publish(start..end, self.puts_back()).await?;
         failpoints::crash_at("agent.refill.end");

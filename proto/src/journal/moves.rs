@@ -94,10 +94,12 @@ impl MoveState {
     /// Giving up on the source's own declaration can reorder its messages, so that waits until the run is `desperate`.
     pub fn admit(&self, outcome: Kind, desperate: bool) -> Result<Kind, String> {
         let max_drains = if self.plan.group == 0 { MAX_DRAINS } else { MAX_DRAINS_IN_A_GROUP };
+        // The plan could not still what feeds a later binding, so a swap would lose what came in the meantime.
+        let is_fed = !self.later_bindings.is_empty() && self.landing.is_none() && self.can_be_refused();
         match outcome {
-            Kind::Stale(_) if self.drains >= max_drains => Ok(Kind::Refused(
-                "messages keep arriving behind the fence: find what dead-letters into the queue".into(),
-            )),
+            Kind::Stale(_) if self.drains >= max_drains || is_fed => {
+                Ok(Kind::Refused("dead letters arrive that the plan did not know of".into()))
+            }
             Kind::Refused(why) if !(self.can_be_refused() || (desperate && self.can_give_up())) => Err(why),
             Kind::Lost(why) if self.rebuilds >= 2 * MAX_REBUILDS => Ok(Kind::Kept(why)),
             other => Ok(other),
@@ -194,6 +196,8 @@ impl MoveState {
             self.possibly_repeated += if self.position_known { self.confirmed } else { self.manifest.messages() };
             (self.confirmed, self.position_known) = (0, true);
         }
+        // A refill says so only of a queue that it has published nothing to.
+        self.position_known |= self.next == Some(Step::Refill);
         self.drains += 1;
         self.go_to(Step::Drain);
     }
@@ -291,10 +295,12 @@ impl MoveState {
         match (&self.fate, self.wrong_type()) {
             (Some(Fate::Kept(reason)), _) => Some(format!("{reason}; its stage is kept")),
             (Some(Fate::Abandoned(reason)), _) => Some(reason.clone()),
-            (_, Some(reason)) if self.in_place => Some(format!("{reason}; what was drained is back, behind the rest")),
+            _ if self.in_place => {
+                self.refused.as_ref().map(|reason| format!("{reason}; what was drained is back, behind the rest"))
+            }
             (_, Some(reason)) => Some(reason),
             _ => self.audit.comparisons.iter().find(|comparison| !comparison.agrees).map(|it| {
-                format!("it moved, but its {} should be {}, and were found as {}", it.subject, it.expected, it.found)
+                format!("it moved, but differs in its {}: expected {}, found {}", it.subject, it.expected, it.found)
             }),
         }
     }

@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::runner::shared;
 use crate::support::STAGES;
 use crate::support::faults::{
-    ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, completes, ends, fails_whole, give_ttl, load, meanwhile, small_budget,
-    start,
+    ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, completes, ends, fails_whole, give_ttl, hold_at, load, meanwhile,
+    small_budget, start,
 };
 use crate::support::traffic::{expiring, numbered};
 
@@ -65,39 +65,71 @@ fn repeats(run: &Run) -> u64 {
     run.counts.unwrap_or_default().possibly_repeated_messages
 }
 
+/// For some seconds a queue that is not migrating dead-letters into an exchange that nothing is bound to.
+async fn start_feeding(host: &Vhost) -> Result<Vec<Message>> {
+    host.mirror("^queue-").await?;
+    host.declare("feeder", table([("x-dead-letter-exchange", text("amq.fanout"))])).await?;
+    let letters = expiring(numbered("feeder", "letter", 300), |index| 500 + 20 * index);
+    host.publish("", &letters).await.map(|()| letters)
+}
+
+async fn await_feeder(host: &Vhost, fewer_than: Option<u64>) -> Result<()> {
+    eventually("dead letters", async || {
+        ensure!(host.queue("feeder").await?["messages"].as_u64() < fewer_than, "the feeder still has them");
+        Ok(())
+    })
+    .await
+}
+
+/// Returns once a dead letter has come by the new binding.
+async fn bind_to_the_feed(host: &Vhost) -> Result<()> {
+    host.management.post(&["bindings", &host.name, "e", "amq.fanout", "q", "queue-0"], json!({})).await?;
+    await_feeder(host, host.queue("feeder").await?["messages"].as_u64()).await
+}
+
+/// Fails unless the queue gets every letter from some point on, beside its whole backlog.
+async fn expect_backlog_and_letters(backlogs: &Backlogs, letters: Vec<Message>) -> Result<()> {
+    await_feeder(&backlogs.host, Some(1)).await?;
+    let arrived: Vec<_> = others_beside(backlogs).await?.into_iter().map(|letter| letter.body).collect();
+    let sent: Vec<_> = letters.into_iter().map(|letter| letter.body).collect();
+    ensure!(!arrived.is_empty() && sent.ends_with(&arrived), "{} letters arrived, or with a gap", arrived.len());
+    Ok(())
+}
+
+#[test]
+fn dead_letters_that_begin_around_the_swap_are_kept_and_so_is_the_backlog() {
+    shared(async |cluster| {
+        for (failpoint, status, kind) in [
+            ("coordinator.swap.before", RunStatus::Failed, "classic"),
+            ("coordinator.refill.before", RunStatus::Completed, "quorum"),
+        ] {
+            cluster.relaunch(&hold_at(failpoint), &Launch::new()).await?;
+            let backlogs = load(cluster, &[ABOVE_BUDGET]).await?;
+            let host = &backlogs.host;
+            let letters = start_feeding(host).await?;
+            start(cluster, host, &[]).await?;
+            meanwhile(&cluster.coordinator, failpoint, bind_to_the_feed(host)).await?;
+            ends(cluster, host, status).await?;
+            expect_backlog_and_letters(&backlogs, letters).await?;
+            assert_eq!(host.queue("queue-0").await?["type"], kind);
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn dead_letters_that_arrive_in_mid_refill_join_the_backlog() {
     shared(async |cluster| {
         for staging in STAGES {
             let backlogs = armed(cluster).await?;
             let host = &backlogs.host;
-            host.mirror("^queue-").await?;
-            host.declare("feeder", table([("x-dead-letter-exchange", text("amq.fanout"))])).await?;
-            let letters = expiring(numbered("feeder", "letter", 250), |index| 1500 + 20 * index);
-            host.publish("", &letters).await?;
+            let letters = start_feeding(host).await?;
             start(cluster, host, &["--staging", staging]).await?;
-            let binding = ["bindings", &host.name, "e", "amq.fanout", "q", "queue-0"];
-            in_mid_refill(cluster, async {
-                host.management.post(&binding, json!({})).await?;
-                let left = async || anyhow::Ok(host.queue("feeder").await?["messages"].as_u64());
-                let bound_at = left().await?;
-                eventually("a dead letter", async || {
-                    ensure!(left().await? < bound_at, "none has come");
-                    Ok(())
-                })
-                .await
-            })
-            .await?;
+            in_mid_refill(cluster, bind_to_the_feed(host)).await?;
 
             let (run, _) = ends(cluster, host, RunStatus::Completed).await?;
-            eventually("the feeder to empty", async || {
-                ensure!(host.queue("feeder").await?["messages"] == 0, "it has more");
-                Ok(())
-            })
-            .await?;
-            let arrived: Vec<_> = others_beside(&backlogs).await?.into_iter().map(|letter| letter.body).collect();
-            let sent: Vec<_> = letters.into_iter().map(|letter| letter.body).collect();
-            assert!(!arrived.is_empty() && sent.ends_with(&arrived) && repeats(&run) == 0, "{} arrived", arrived.len());
+            expect_backlog_and_letters(&backlogs, letters).await?;
+            assert_eq!(repeats(&run), 0);
             assert_eq!(host.queue("queue-0").await?["type"], "quorum");
         }
         Ok(())
@@ -248,7 +280,7 @@ fn a_deleted_virtual_host_ends_its_run_and_its_stage_is_kept_until_it_is_discard
 fn a_queue_whose_temporary_queue_is_deleted_before_the_swap_stays_as_it_was() {
     shared(async |cluster| {
         const HOLD: &str = "coordinator.drain.after";
-        cluster.relaunch(&Launch::new().failpoint(HOLD, "1*sleep(1000)"), &Launch::new()).await?;
+        cluster.relaunch(&hold_at(HOLD), &Launch::new()).await?;
         let backlogs = load(cluster, &[WITHIN_BUDGET]).await?;
         let host = &backlogs.host;
         start(cluster, host, &["--staging", "queue"]).await?;
