@@ -16,6 +16,7 @@ use crate::node::TakeOver;
 use crate::stage::StageReader;
 
 const PLUG: &str = "x-quorate-plug";
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const HEAD_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How far earlier tries got.
@@ -167,6 +168,20 @@ impl Attempt<'_> {
         Ok(())
     }
 
+    /// Resolves once the queue or the fence has been changed from outside. A channel whose queue was replaced can wait
+    /// for its confirms for ever.
+    async fn interference(&self) -> Fault {
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            let seen = self.observe(self.request(false)).await;
+            if let Err(fault @ (Fault::Lost(_) | Fault::NotFound(_) | Fault::Unfenced)) =
+                seen.and_then(|seen| self.filled_depth(&seen))
+            {
+                return fault;
+            }
+        }
+    }
+
     async fn publish(&self, positions: Range<u64>, unrestricted: bool) -> Result<()> {
         if positions.is_empty() {
             return Ok(());
@@ -189,7 +204,10 @@ impl Attempt<'_> {
             }
             publisher.settle().await
         };
-        let outcome = published.await;
+        let outcome = tokio::select! {
+            outcome = published => outcome,
+            fault = self.interference() => Err(fault),
+        };
         self.progress.send_replace(start + publisher.confirmed());
         outcome.map_err(Fault::lasting)?;
         publisher.close().await

@@ -1,6 +1,6 @@
 //! What an operator can do to a queue in mid-refill, since the fence does not stop the management API.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use quorate_proto::v1::{Run, RunStatus};
 use quorate_tests::{Backlogs, Cluster, Launch, Message, Vhost, ensure_same, eventually, table, text};
 use serde_json::json;
@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::runner::shared;
 use crate::support::STAGES;
 use crate::support::faults::{
-    ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, completes, ends, fails_whole, give_ttl, hold_at, load, meanwhile,
+    ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, begin, completes, ends, fails_whole, give_ttl, hold_at, load, meanwhile,
     small_budget, start,
 };
 use crate::support::traffic::{expiring, numbered};
@@ -290,5 +290,20 @@ fn a_queue_whose_temporary_queue_is_deleted_before_the_swap_stays_as_it_was() {
         })
         .await?;
         fails_whole(cluster, &backlogs).await.map(drop)
+    });
+}
+
+#[test]
+fn a_long_refill_notices_a_change_from_outside_before_it_ends() {
+    shared(async |cluster| {
+        // Were it not noticed on the way, the agent would die at the refill's end.
+        let agents = Launch::new().env("FAILPOINTS", format!("{CHUNK}=sleep(700);agent.refill.end=return"));
+        let backlogs = begin(cluster, &small_budget(), &agents, &[ABOVE_BUDGET], &[]).await?;
+        let host = &backlogs.host;
+        cluster.agents[0].reached(CHUNK, 1).await?;
+        set_limit(host, None).await?;
+        eventually("the fence", async || host.is_fenced().await?.then_some(()).context("it is down")).await?;
+        cluster.agents[0].kill();
+        completes(cluster, &backlogs).await.map(drop)
     });
 }
