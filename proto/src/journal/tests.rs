@@ -140,7 +140,7 @@ proptest! {
             prop_assert_eq!(world.unstaged + world.copies, sent + world.repeats);
             prop_assert_eq!(reported.confirmed_messages, world.copies);
             prop_assert_eq!(world.quorum, state.migrated().contains_key(QUEUE));
-            prop_assert_eq!(world.quorum, state.has_succeeded());
+            prop_assert_eq!(world.quorum && !moving(&state).in_place, state.has_succeeded());
         }
         prop_assert!(world.repeats <= reported.possibly_repeated_messages, "{world:?} {reported:?}");
         prop_assert!(reported.status() != QueueStatus::Completed || (world.quorum && !world.deleted));
