@@ -71,9 +71,10 @@ impl Attempt<'_> {
         let tried = self.task.resumed || self.task.restoring || self.task.in_place;
         let known = self.manifest.segments.last();
         let ledger = self.ledger(known.map_or(0, |segment| segment.number));
-        let seen = self.observe(TakeOver { barrier: tried, ledger, ..self.request(tried || known.is_some()) }).await?;
+        let request = if tried || known.is_some() { self.with_bindings(true) } else { self.request(false) };
+        let seen = self.observe(TakeOver { barrier: tried, ledger, ..request }).await?;
         let identity = self.identify(&seen, self.manifest);
-        if self.task.restoring && !self.is_disturbed() && self.is_intact(&seen, identity)? {
+        if self.task.restoring && !self.is_disturbed(&seen) && self.is_intact(&seen, identity)? {
             return Ok(Resumed { staged: Manifest::default(), number: 0, seen, identity });
         }
         // A scan reads the whole stage. It is spared where the journal is known to be the last word.
@@ -89,7 +90,7 @@ impl Attempt<'_> {
         }
         let number = scan.next_segment;
         let Some(last) = scan.last else { return Ok(Resumed { staged: Manifest::default(), number, seen, identity }) };
-        let seen = self.observe(TakeOver { ledger: self.ledger(last.segment), ..self.request(false) }).await?;
+        let seen = self.observe(TakeOver { ledger: self.ledger(last.segment), ..self.with_bindings(false) }).await?;
         let identity = self.identify(&seen, last.manifest.as_ref().unwrap_or(self.manifest));
         let staged = self.settle(&last, &seen, identity)?;
         tracing::info!(staged = staged.messages(), "resuming the drain");
@@ -120,19 +121,19 @@ impl Attempt<'_> {
         let source = Source {
             depth: if is_its_source { seen.depth()?.map(|depth| depth.messages()) } else { None },
             ledger: seen.ledger,
-            disturbed: self.is_disturbed(),
+            disturbed: self.is_disturbed(seen),
             message_ttl: self.source.message_ttl,
         };
         Ok(position::settle(last, source))
     }
 
     /// Whether anything but this drain and expiry may have changed the source's depth.
-    fn is_disturbed(&self) -> bool {
+    fn is_disturbed(&self, seen: &Observation) -> bool {
         self.plan.group != 0
             || self.plan.drain_early
             || self.task.live
             || self.task.breached
-            || !self.task.later_bindings.is_empty()
+            || self.has_unplanned_bindings(seen)
     }
 
     fn ledger(&self, segment: u32) -> String {
@@ -184,7 +185,7 @@ impl Attempt<'_> {
         let mirrored_here =
             |queue: &Queue| queue.leader == self.stage.node && queue.effective_policy.contains_key("ha-mode");
         self.plan.browsable
-            && !(self.puts_back() || self.is_disturbed())
+            && !(self.puts_back() || self.is_disturbed(seen))
             && seen.queue.as_ref().is_some_and(mirrored_here)
     }
 

@@ -31,14 +31,14 @@ struct Inner {
     progressed_at: Instant,
 }
 
-/// A move's fresh starts, its step, and the count within that step. A move that has ended has no step.
-type Reach = (u32, Result<Step, ()>, u64);
+/// A move's round, its step, and the count within that step. A move that has ended has no step.
+type Reach = ((u32, u32), Result<Step, ()>, u64);
 
 impl Inner {
     /// Whether the move has got further than ever.
     fn reach(&mut self, queue: &str, count: u64) -> bool {
         let Some(moving) = self.state.passes.last().and_then(|pass| pass.get(queue)) else { return false };
-        let reach = (moving.fresh_starts(), moving.next.ok_or(()), count);
+        let reach = (moving.round(), moving.next.ok_or(()), count);
         let is_further = self.furthest.get(queue).is_none_or(|&furthest| reach > furthest);
         if is_further {
             self.furthest.insert(queue.into(), reach);

@@ -254,9 +254,9 @@ impl MoveState {
         !self.in_place && matches!(self.next, Some(Step::Drain | Step::Swap | Step::Refill))
     }
 
-    /// How often the move has begun again with another queue to fill.
-    pub fn fresh_starts(&self) -> u32 {
-        self.rebuilds + u32::from(self.refused.is_some()) + u32::from(self.in_place)
+    /// Rises each time that the move goes back to an earlier step, which it does only so often.
+    pub fn round(&self) -> (u32, u32) {
+        (self.rebuilds + u32::from(self.refused.is_some()) + u32::from(self.in_place), self.drains)
     }
 
     /// Whether there is a new queue to read, and the stage is still there to mend it from.

@@ -307,3 +307,22 @@ fn a_long_refill_notices_a_change_from_outside_before_it_ends() {
         completes(cluster, &backlogs).await.map(drop)
     });
 }
+
+#[test]
+fn dead_letters_do_not_pass_for_messages_that_a_drain_has_taken() {
+    shared(async |cluster| {
+        let agents = Launch::new().failpoint("agent.drain.acknowledged", "return");
+        cluster.relaunch(&small_budget(), &agents).await?;
+        let backlogs = load(cluster, &[ABOVE_BUDGET]).await?;
+        let host = &backlogs.host;
+        let letters = start_feeding(host).await?;
+        start(cluster, host, &[]).await?;
+        cluster.agents[0].exited().await?;
+        // They make the queue deeper than it was, although its head is only in the stage.
+        bind_to_the_feed(host).await?;
+        await_feeder(host, Some(1)).await?;
+        cluster.quorate(&["interrupt"]).await?.exited(0)?;
+        ends(cluster, host, RunStatus::Interrupted).await?;
+        expect_backlog_and_letters(&backlogs, letters).await
+    });
+}
