@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use quorate_proto::v1::RunStatus;
 use quorate_tests::{Cluster, Launch, Shape};
 
 use crate::runner::{disposable, shared};
 use crate::support::faults::{
-    EMPTY, WITHIN_BUDGET, agent_at, an_agent_crashes, begin, completes, crash_at, ends, slow_at, small_budget,
+    EMPTY, WITHIN_BUDGET, agent_at, an_agent_crashes, begin, completes, crash_at, load, slow_at, small_budget,
 };
 
 const SMALL: (usize, usize) = (20, 64);
@@ -24,8 +23,9 @@ async fn cut_power(cluster: &mut Cluster) -> Result<()> {
 #[test]
 fn every_broker_dies_as_the_run_completes() {
     shared(async |cluster| {
-        let backlogs = begin(cluster, &Launch::new(), &Launch::new(), &QUEUES, &[]).await?;
-        ends(cluster, &backlogs.host, RunStatus::Completed).await?;
+        // So short a run ends well within the half second after which the broker saves its new members by itself.
+        let backlogs = load(cluster, &[SMALL, EMPTY]).await?;
+        cluster.migrate(&backlogs.host, &[]).await?.exited(0)?;
         cut_power(cluster).await?;
         backlogs.expect("quorum").await
     });
