@@ -47,7 +47,7 @@ fn every_broker_dies_just_after_a_swap() {
 }
 
 #[test]
-#[ignore = "it does not pass every time, for a cause that is not known"]
+#[ignore = "the other two nodes sometimes split too, which this test does not heal"]
 fn a_partition_during_the_swaps_loses_no_binding() {
     disposable(Shape { configuration: "net_ticktime = 4".into(), ..Shape::default() }, async |cluster| {
         let agents = slow_at(Launch::new(), "agent.swap.declared", 500);
