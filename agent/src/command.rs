@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use quorate_proto::journal::Store;
-use quorate_proto::logging::{Logging, shutdown_signal};
-use quorate_proto::settings::BrokerLogin;
-use quorate_proto::transport::SecurityArgs;
+use quorate_engine::store::Store;
+use quorate_service::logging::{Logging, shutdown_signal};
+use quorate_service::settings::BrokerLogin;
+use quorate_service::transport::SecurityArgs;
 
 use crate::lease::Lease;
 use crate::mover::Mover;

@@ -1,6 +1,7 @@
 //! What can go wrong, sorted by what the coordinator should do about it.
 
-use quorate_proto::{journal::StoreError, transport::explain};
+use quorate_engine::store::StoreError;
+use quorate_service::transport::explain;
 use tonic::{Code, Status};
 
 pub type Result<T> = std::result::Result<T, Fault>;

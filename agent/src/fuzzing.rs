@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use quorate_core::model::Backlog;
 use quorate_proto::v1::Manifest;
 use tokio::runtime::{Builder, Runtime};
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use quorate_proto::journal::Store;
+use quorate_engine::store::Store;
 use quorate_proto::v1::{Authority, LeaseRequest};
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio_util::sync::CancellationToken;

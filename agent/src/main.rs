@@ -4,7 +4,7 @@ use quorate_agent::command::{self, Arguments};
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match command::run(quorate_proto::settings::parse::<Arguments>()).await {
+    match command::run(quorate_service::settings::parse::<Arguments>()).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

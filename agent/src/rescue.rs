@@ -1,11 +1,15 @@
 //! The last resort: finishing a run from one agent's own journal, with no coordinator.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use quorate_proto::journal::{MoveState, RunState, Store};
-use quorate_proto::v1::{
-    Entry, Marker, RunStatus, Staging, Step, StepOutcome, Stopped, Task, entry::Event, fence_change::Action,
-    move_event::Kind,
-};
+use quorate_core::journal::{MoveState, RunState};
+use quorate_core::model;
+use quorate_core::model::queue_event;
+use quorate_engine::clock;
+use quorate_engine::store::Store;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::fence_change::Action;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Marker, RunStatus, Staging, Step, StepOutcome, Stopped, Task};
 use tokio::sync::watch;
 
 use crate::mover::{Mover, Standing};
@@ -60,7 +64,7 @@ impl Rescue {
     }
 
     fn task(&self, queue: &str, step: Step) -> Result<Task> {
-        let task = self.state.task(queue, step, quorate_proto::now());
+        let task = self.state.task(queue, step, quorate_engine::clock::now());
         task.with_context(|| format!("run {} has no queue {queue:?}", self.state.id()))
     }
 
@@ -106,7 +110,7 @@ impl Rescue {
                 event => state.admit(event, false).map_err(|why| anyhow!(why))?,
             };
             position_agreed = matches!(event, Kind::Repeating(_));
-            self.append([Kind::Begun(step.into()), event].map(|kind| Event::of_queue(queue, kind))).await?;
+            self.append([Kind::Begun(step.into()), event].map(|kind| queue_event(queue, kind))).await?;
         }
     }
 
@@ -116,7 +120,7 @@ impl Rescue {
         if self.moving(queue)?.is_auditable() && !task.live {
             let event = mover.audit(&[task], true).await?.pop().and_then(|event| event.kind).context("no outcome")?;
             let event = self.moving(queue)?.admit(event, false).map_err(|why| anyhow!(why))?;
-            self.append([Event::of_queue(queue, event)]).await?;
+            self.append([queue_event(queue, event)]).await?;
         }
         Ok(self.moving(queue)?.is_whole())
     }
@@ -185,7 +189,7 @@ impl Rescue {
             Standing::Moved(outcome) => vec![begun, Kind::Done(StepOutcome { step, ..outcome })],
             Standing::Doubtful(why) | Standing::Short(why) => vec![begun, Kind::Kept(why)],
         };
-        self.append(events.into_iter().map(|kind| Event::of_queue(queue, kind))).await?;
+        self.append(events.into_iter().map(|kind| queue_event(queue, kind))).await?;
         if self.moving(queue)?.is_whole() {
             let task = Task { discarding: true, nodes: Vec::new(), ..self.task(queue, Step::Clean)? };
             mover.take_step(&task, &watch::Sender::new(0)).await?;
@@ -194,7 +198,7 @@ impl Rescue {
     }
 
     async fn append(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
-        let entries: Vec<_> = events.into_iter().map(|event| Entry::now(self.epoch, event)).collect();
+        let entries: Vec<_> = events.into_iter().map(|event| model::entry(self.epoch, clock::now(), event)).collect();
         entries.iter().for_each(|entry| self.state.apply(entry));
         let position = self.length;
         self.length += entries.len() as u64;

@@ -1,5 +1,5 @@
 use quorate_agent::command::Arguments;
-use quorate_proto::settings::try_parse;
+use quorate_service::settings::try_parse;
 
 #[test]
 fn every_key_of_the_example_settings_is_known() {

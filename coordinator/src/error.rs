@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use quorate_proto::journal::StoreError;
+use quorate_engine::store::StoreError;
 use quorate_proto::v1::{Finding, Plan, Severity};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};

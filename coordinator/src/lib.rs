@@ -5,7 +5,6 @@ pub mod cli;
 pub mod cluster;
 pub mod definitions;
 mod error;
-pub mod planner;
 pub mod report;
 pub mod run;
 mod serve;

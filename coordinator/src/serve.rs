@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-use quorate_proto::journal::Store;
-use quorate_proto::logging::{Logging, shutdown_signal};
-use quorate_proto::settings::BrokerLogin;
-use quorate_proto::transport::{SecurityArgs, standard_routes};
+use quorate_core::planner::Thresholds;
+use quorate_engine::store::Store;
 use quorate_proto::v1::coordinator_service_server::CoordinatorServiceServer;
+use quorate_service::logging::{Logging, shutdown_signal};
+use quorate_service::settings::BrokerLogin;
+use quorate_service::transport::{SecurityArgs, standard_routes};
 
-use crate::api::{grpc::Service, http};
+use crate::api::grpc::Service;
+use crate::api::http;
 use crate::cluster::{Agents, Cluster, Management};
-use crate::planner::Thresholds;
 use crate::run::{Coordinator, Settings};
 
 #[derive(clap::Args)]

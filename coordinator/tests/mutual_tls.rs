@@ -1,12 +1,14 @@
 //! Who gets in where, with certificates made by `quorate certificates`.
 
-use std::{future::pending, os::unix::fs::PermissionsExt, path::Path, process::Command};
+use std::future::pending;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
-use quorate_proto::{
-    transport::{Need, Security, SecurityArgs, authorize, explain, standard_routes},
-    v1::{ListNodesRequest, coordinator_service_client::CoordinatorServiceClient},
-};
+use quorate_proto::v1::ListNodesRequest;
+use quorate_proto::v1::coordinator_service_client::CoordinatorServiceClient;
+use quorate_service::transport::{Need, Security, SecurityArgs, authorize, explain, standard_routes};
 use tonic::{Code, Status};
 
 const CALL: &str = "/quorate.v1.CoordinatorService/ListNodes";

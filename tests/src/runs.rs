@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use quorate_proto::transport::{Connection, SecurityArgs};
+use quorate_core::model::RunRules;
 use quorate_proto::v1::coordinator_service_client::CoordinatorServiceClient;
 use quorate_proto::v1::{GetRunRequest, Run};
+use quorate_service::transport::{Connection, SecurityArgs};
 
 use crate::tls::Tls;
 use crate::{Cluster, TOKEN, Vhost, eventually};

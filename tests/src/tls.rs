@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use quorate_proto::transport::SecurityArgs;
+use quorate_service::transport::SecurityArgs;
 
 use crate::Binaries;
 use crate::delay::DISTANT;

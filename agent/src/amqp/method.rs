@@ -52,7 +52,11 @@ pub fn text_argument(name: &str, text: &str) -> Argument {
 }
 
 fn argument(name: &str, value: &[u8]) -> Argument {
-    Argument { name: name.into(), value: None, encoded: [&[name.len() as u8], name.as_bytes(), value].concat() }
+    Argument {
+        name: name.into(),
+        encoded: [&[name.len() as u8], name.as_bytes(), value].concat(),
+        ..Argument::default()
+    }
 }
 
 /// Transient, which spares the broker a sync of its metadata.

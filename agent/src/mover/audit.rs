@@ -1,6 +1,8 @@
 //! The last look at the new queues before clients are let in: on every node, and once they are durable.
 
-use quorate_proto::v1::{Audit, Comparison, MoveEvent, Queue, StepOutcome, Task, move_event::Kind};
+use quorate_core::model::Backlog;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Audit, Comparison, MoveEvent, Queue, StepOutcome, Task};
 
 use super::evidence::Identity;
 use super::{Attempt, Mover, verify};

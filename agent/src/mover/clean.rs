@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use quorate_proto::failpoints;
-use quorate_proto::v1::{StepOutcome, move_event::Kind};
+use quorate_core::model::Backlog;
+use quorate_engine::failpoints;
+use quorate_proto::v1::StepOutcome;
+use quorate_proto::v1::move_event::Kind;
 
 use super::Attempt;
 use crate::amqp::method;

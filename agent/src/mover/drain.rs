@@ -1,7 +1,9 @@
 //! Copies a queue to its stage, going on from wherever an earlier try got.
 
-use quorate_proto::failpoints;
-use quorate_proto::v1::{Chunk, Depth, Manifest, Queue, StepOutcome, move_event::Kind};
+use quorate_core::model::Backlog;
+use quorate_engine::failpoints;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Chunk, Depth, Manifest, Queue, StepOutcome};
 
 use super::Attempt;
 use super::evidence::Identity;

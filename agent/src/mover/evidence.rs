@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use quorate_core::model::Backlog;
 use quorate_proto::v1::{Depth, Manifest, Queue, Step};
 
 use super::{Attempt, verify};

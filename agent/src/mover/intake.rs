@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use quorate_core::model::{Backlog, memory_cost};
+use quorate_engine::failpoints;
 use quorate_proto::v1::{Depth, Manifest};
-use quorate_proto::{failpoints, memory_cost};
 use tokio::time::timeout;
 
 use super::Attempt;

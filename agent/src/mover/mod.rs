@@ -18,7 +18,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Instant;
 
-use quorate_proto::v1::{Declaration, Manifest, Move, MoveEvent, Staging, Step, StepOutcome, Task, move_event::Kind};
+use quorate_core::model::MoveRules;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Declaration, Manifest, Move, MoveEvent, Staging, Step, StepOutcome, Task};
 use tokio::sync::{Mutex as AsyncMutex, watch};
 
 pub use self::audit::Standing;

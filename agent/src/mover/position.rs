@@ -3,6 +3,7 @@
 //! Identical messages are legal, so content cannot tell. Whatever was not acknowledged is back in the source, or has
 //! expired from it, and its staged copy must not count.
 
+use quorate_core::model::Backlog;
 use quorate_proto::v1::{Chunk, Manifest};
 
 use crate::node::Ledger;

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use quorate_proto::memory_cost;
+use quorate_core::model::{Backlog, memory_cost};
 
 use super::{Attempt, verify};
 use crate::fault::Result;

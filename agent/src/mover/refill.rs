@@ -6,8 +6,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use quorate_proto::failpoints;
-use quorate_proto::v1::{Binding, Repeat, StepOutcome, move_event::Kind};
+use quorate_core::model::Backlog;
+use quorate_engine::failpoints;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Binding, Repeat, StepOutcome};
 
 use super::Attempt;
 use crate::amqp::{Channel, Ledger, Opening, Properties, Publisher, Window, method, write_content};

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use quorate_proto::failpoints;
-use quorate_proto::v1::{Argument, Bindings, StepOutcome, move_event::Kind};
+use quorate_core::model::Backlog;
+use quorate_engine::failpoints;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Argument, Bindings, StepOutcome};
 
 use super::evidence::Identity;
 use super::{Attempt, verify};

@@ -5,11 +5,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_proto::{MAX_MESSAGE_BYTES, settings::Credentials};
-use serde::{Deserialize, de::DeserializeOwned};
+use quorate_service::MAX_MESSAGE_BYTES;
+use quorate_service::settings::Credentials;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::{net::TcpStream, sync::watch, time::timeout};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::attach::{Attachment, stay_attached};
 use crate::fault::{Fault, Result, broker_lost};

@@ -4,8 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures::StreamExt;
-use quorate_proto::transport::{Need, authorize};
-use quorate_proto::v1::{agent_service_server::AgentService, *};
+use quorate_core::model::Backlog;
+use quorate_proto::v1::agent_service_server::AgentService;
+use quorate_proto::v1::*;
+use quorate_service::transport::{Need, authorize};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
@@ -26,7 +28,7 @@ impl AgentService for Agent {
 
     async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportResponse> {
         authorize(&request, Need::Read)?;
-        Ok(Response::new(ReportResponse { node: Some(self.node().await), release: quorate_proto::RELEASE.into() }))
+        Ok(Response::new(ReportResponse { node: Some(self.node().await), release: quorate_service::RELEASE.into() }))
     }
 
     async fn take_inventory(&self, request: Request<TakeInventoryRequest>) -> Reply<TakeInventoryResponse> {

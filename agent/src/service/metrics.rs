@@ -6,10 +6,11 @@ use std::sync::Arc;
 use axum::extract::{Extension, State};
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, get};
-use quorate_proto::journal::{RunState, Store, StoreError};
-use quorate_proto::metrics::Gauges;
-use quorate_proto::transport::{Caller, Need};
+use quorate_core::journal::RunState;
+use quorate_engine::store::{Store, StoreError};
 use quorate_proto::v1::{JournalHead, NodeHealth};
+use quorate_service::metrics::Gauges;
+use quorate_service::transport::{Caller, Need};
 use tokio::sync::Mutex;
 
 use super::Agent;

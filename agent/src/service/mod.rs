@@ -9,13 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use quorate_proto::MAX_MESSAGE_BYTES;
-use quorate_proto::journal::Store;
-use quorate_proto::transport::{Security, standard_routes};
+use quorate_engine::store::Store;
+use quorate_proto::v1::Node;
 use quorate_proto::v1::agent_service_server::{self, AgentServiceServer};
-use quorate_proto::v1::{Node, spool_service_server::SpoolServiceServer};
+use quorate_proto::v1::spool_service_server::SpoolServiceServer;
+use quorate_service::MAX_MESSAGE_BYTES;
+use quorate_service::transport::{Security, standard_routes};
 use tonic::{Response, Status};
-use tonic_health::{ServingStatus, server::HealthReporter};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 
 use crate::lease::Lease;
 use crate::mover::Mover;

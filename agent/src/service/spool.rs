@@ -1,8 +1,9 @@
 //! What agents ask of each other.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use quorate_proto::transport::{Need, authorize};
-use quorate_proto::v1::{spool_service_server::SpoolService, *};
+use quorate_proto::v1::spool_service_server::SpoolService;
+use quorate_proto::v1::*;
+use quorate_service::transport::{Need, authorize};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Agent, Replies, Reply};

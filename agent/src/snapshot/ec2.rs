@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use bytes::Bytes;
-use quorate_proto::Backoff;
-use quorate_proto::transport::is_loopback_host;
+use quorate_engine::Backoff;
+use quorate_service::transport::is_loopback_host;
 use reqsign_aws_v4::{Credential, DefaultCredentialProvider, IMDSv2RegionProvider, RequestSigner, SharedConfig};
 use reqsign_core::{Context, Env, Signer};
 use reqsign_crypto_rustcrypto::RustCryptoProvider;
-use serde::{Deserialize, de::DeserializeOwned};
-use tokio::{
-    sync::OnceCell,
-    time::{Instant, sleep},
-};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep};
 
-use super::{SnapshotArgs, host::Host};
+use super::SnapshotArgs;
+use super::host::Host;
 
 const API_VERSION: &str = "2016-11-15";
 /// Longer than the 15 seconds that EC2 wants between two snapshots of one volume.

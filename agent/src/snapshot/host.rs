@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use quorate_proto::transport::is_loopback_host;
+use quorate_core::model::Backlog;
+use quorate_service::transport::is_loopback_host;
 use reqsign_core::{FileRead, HttpSend};
 use reqwest::{Client, Url, redirect};
 

@@ -5,12 +5,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use futures::stream::{BoxStream, StreamExt};
-use quorate_proto::transport::{Connection, Security};
 use quorate_proto::v1::spool_service_client::SpoolServiceClient;
 use quorate_proto::v1::{
     DropSpoolRequest, ReadSpoolRequest, ScanSpoolRequest, ScanSpoolResponse, SegmentId, TrimSpoolRequest,
     WriteSpoolRequest, WriteSpoolResponse,
 };
+use quorate_service::transport::{Connection, Security};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::stream::{BoxStream, StreamExt};
+use quorate_core::model::Backlog;
 use quorate_proto::v1::{Chunk, Segment, SegmentId};
 
-use super::{Stage, place, record, temporary::QueueReader};
+use super::temporary::QueueReader;
+use super::{Stage, place, record};
 use crate::amqp::{Boundaries, Frame, Malformed};
 use crate::fault::{Fault, Result};
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
+use quorate_core::model::Backlog;
 use quorate_proto::v1::{Disk, ScanSpoolResponse, SegmentId};
 
 use super::spool_file::{RESERVE_BYTES, Records, SpoolFile, blocking};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorate_proto::failpoints;
+use quorate_engine::failpoints;
 use quorate_proto::v1::Chunk;
 
 use super::record;

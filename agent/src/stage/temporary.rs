@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use quorate_proto::LOSSY_FOR_STAGING;
+use quorate_core::model::LOSSY_FOR_STAGING;
 use quorate_proto::v1::{Chunk, ScanSpoolResponse};
 
 use super::{place, record};

@@ -5,7 +5,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
-use quorate_proto::journal::{RunState, Store};
+use quorate_core::journal::RunState;
+use quorate_core::model::Backlog;
+use quorate_engine::store::Store;
 use quorate_proto::v1::{Manifest, RunStatus};
 
 use super::Stage;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
-use quorate_proto::transport::{Need, authorize};
+use quorate_core::model::RunRules;
 use quorate_proto::v1::coordinator_service_server::CoordinatorService;
 use quorate_proto::v1::*;
+use quorate_service::transport::{Need, authorize};
 use tonic::{Request, Response, Status};
 
 use crate::error::invalid;

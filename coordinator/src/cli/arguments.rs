@@ -1,17 +1,15 @@
 //! Commands and their options.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{
-    Args, Parser, Subcommand,
-    builder::{PossibleValuesParser, TypedValueParser},
-};
-use quorate_proto::{
-    transport::SecurityArgs,
-    v1::{BatchOrder, DefaultQueueType, Fence, Options, Reopen, Selection, SnapshotKind, Staging},
-};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use quorate_proto::v1::{BatchOrder, DefaultQueueType, Fence, Options, Reopen, Selection, SnapshotKind, Staging};
+use quorate_service::transport::SecurityArgs;
 
-use super::{certificates::CertificateArgs, output::Failure};
+use super::certificates::CertificateArgs;
+use super::output::Failure;
 
 const EXIT_CODES: &str = "\
 Exit codes:

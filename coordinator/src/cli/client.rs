@@ -2,17 +2,13 @@
 
 use std::error::Error;
 
-use quorate_proto::{
-    MAX_MESSAGE_BYTES,
-    transport::{Connection, explain},
-    v1::coordinator_service_client::CoordinatorServiceClient,
-};
+use quorate_proto::v1::coordinator_service_client::CoordinatorServiceClient;
+use quorate_service::MAX_MESSAGE_BYTES;
+use quorate_service::transport::{Connection, explain};
 use tonic::{Code, Response, Status};
 
-use super::{
-    arguments::ClientArgs,
-    output::{Exit, Failure},
-};
+use super::arguments::ClientArgs;
+use super::output::{Exit, Failure};
 
 pub struct Client {
     service: CoordinatorServiceClient<Connection>,

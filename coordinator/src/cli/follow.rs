@@ -1,24 +1,20 @@
 //! Following a run to its end, across restarts of the coordinator.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Context;
-use quorate_proto::{
-    transport::explain,
-    v1::{QueueProgress, Run, RunStatus, WatchRunRequest},
-};
+use quorate_core::model::RunRules;
+use quorate_proto::v1::{QueueProgress, Run, RunStatus, WatchRunRequest};
+use quorate_service::transport::explain;
 use serde::Serialize;
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    time::{Instant, sleep},
-};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
-use super::{
-    client::{Client, is_lost},
-    output::{Exit, Failure, note},
-    progress::Progress,
-};
+use super::client::{Client, is_lost};
+use super::output::{Exit, Failure, note};
+use super::progress::Progress;
 use crate::report;
 
 pub const RETRY_DELAY: Duration = Duration::from_millis(200);

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use arguments::{Cli, Command};
 use output::{Exit, Failure, Output};
-use quorate_proto::settings;
+use quorate_service::settings;
 
 pub fn main() -> ExitCode {
     let cli: Cli = settings::parse();

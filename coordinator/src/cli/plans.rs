@@ -1,20 +1,21 @@
 //! The commands that come before a run: nodes, check and migrate.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Context;
+use quorate_core::definitions::Definitions;
+use quorate_core::planner;
 use quorate_proto::v1::{CheckRequest, CheckResponse, ListNodesRequest, Plan, StartRunRequest, StartRunResponse};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Response, Status};
 
-use super::{
-    arguments::{CheckArgs, ClientArgs, MigrateArgs, PlanArgs},
-    client::{Client, is_lost},
-    follow::{self, Followed, RETRY_DELAY},
-    output::{Exit, Failure, Output, note},
-};
-use crate::{definitions, planner, report};
+use super::arguments::{CheckArgs, ClientArgs, MigrateArgs, PlanArgs};
+use super::client::{Client, is_lost};
+use super::follow::{self, Followed, RETRY_DELAY};
+use super::output::{Exit, Failure, Output, note};
+use crate::{definitions, report};
 
 /// How long to wait for a coordinator that died while it was answering a start.
 const RESTART_PATIENCE: Duration = Duration::from_secs(60);
@@ -96,7 +97,7 @@ async fn check_live(client: &Client, args: &PlanArgs) -> Result<CheckResponse, F
 fn check_offline(file: &Path, args: &PlanArgs) -> Result<CheckResponse, Failure> {
     let options = args.options();
     planner::validate(&options).map_err(Failure::usage)?;
-    let definitions::Definitions { mut inventories, notes } = definitions::read(file)?;
+    let Definitions { mut inventories, notes } = definitions::read(file)?;
     // The export of a single host does not name it.
     if let ([only], [name]) = (inventories.as_mut_slice(), args.vhost.as_slice())
         && let Some(host) = only.vhost.as_mut().filter(|host| host.name.is_empty())

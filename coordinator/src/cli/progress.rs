@@ -1,11 +1,10 @@
 //! A run's progress on standard error: bars on a terminal, plain lines elsewhere.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use quorate_core::model::RunRules;
 use quorate_proto::v1::{QueueProgress, QueueStatus, Run};
 
 use super::output::note;

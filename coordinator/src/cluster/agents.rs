@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures::future::join_all;
-use quorate_proto::transport::{Connection, Security, explain};
 use quorate_proto::v1::agent_service_client::AgentServiceClient;
 use quorate_proto::v1::{ListJournalsRequest, ListJournalsResponse, Node, ReportRequest};
-use quorate_proto::{MAX_MESSAGE_BYTES, RELEASE};
+use quorate_service::transport::{Connection, Security, explain};
+use quorate_service::{MAX_MESSAGE_BYTES, RELEASE};
 use tonic::{Response, Status};
 
 /// For calls that do not wait for the broker.

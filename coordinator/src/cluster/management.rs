@@ -5,11 +5,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use quorate_proto::Backoff;
-use quorate_proto::settings::{Credentials, read_text};
-use quorate_proto::transport::{is_loopback_host, root_cause};
+use quorate_engine::Backoff;
+use quorate_service::settings::{Credentials, read_text};
+use quorate_service::transport::{is_loopback_host, root_cause};
 use reqwest::{Certificate, Client, StatusCode, Url};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tonic::{Code, Status};
 
 use crate::error::error;

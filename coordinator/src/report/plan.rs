@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use quorate_core::model::Backlog;
 use quorate_proto::v1::{CheckStatus, Finding, Plan, PlannedQueue, Sample, Severity, Verdict};
 
 use super::{MAX_ROWS, Page, count, counted, duration, known, size, word};

@@ -1,8 +1,10 @@
 //! A run as text, and the list of runs.
 
+use quorate_core::model::{Backlog, RunRules};
 use quorate_proto::v1::{Phase, QueueProgress, QueueStatus, Run, RunCounts, RunStatus};
 
-use super::{MAX_ROWS, Page, count, counted, duration, known, plan::findings, size, time, word};
+use super::plan::findings;
+use super::{MAX_ROWS, Page, count, counted, duration, known, size, time, word};
 
 /// A run's summary, with the queues that need attention first.
 pub fn run(run: &Run, queues: &[QueueProgress]) -> String {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use quorate_proto::v1::{AuditQueuesRequest, MoveEvent, Step, move_event::Kind};
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{AuditQueuesRequest, MoveEvent, Step};
 use tonic::{Code, Status};
 
 use super::driver::Driver;
@@ -32,7 +33,10 @@ impl Driver<'_> {
     async fn try_audit(&self, agent: &Agent, queues: &[String]) -> Result<Vec<MoveEvent>, Status> {
         let request = self.log.read(|state| AuditQueuesRequest {
             authority: self.authority(),
-            tasks: queues.iter().filter_map(|queue| state.task(queue, Step::Clean, quorate_proto::now())).collect(),
+            tasks: queues
+                .iter()
+                .filter_map(|queue| state.task(queue, Step::Clean, quorate_engine::clock::now()))
+                .collect(),
             impatient: state.halted.is_some(),
         });
         let outcome = agent.within(AUDIT_TIMEOUT, agent.client().audit_queues(request)).await;

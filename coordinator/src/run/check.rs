@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
-use quorate_proto::v1::{Inventory, Node, Options, Prepared, Selection, Severity, entry::Event};
+use quorate_core::planner;
+use quorate_core::planner::Planned;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::{Inventory, Node, Options, Prepared, Selection, Severity};
 use tonic::Status;
 
 use super::Coordinator;
 use crate::error::invalid;
-use crate::planner::{self, Planned};
 
 /// A plan, and the entry that begins a pass with it.
 pub struct Proposal {

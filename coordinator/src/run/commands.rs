@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use quorate_proto::journal::RunState;
-use quorate_proto::v1::{Command, Options, RunStatus, StartRunRequest, Started, Stopped, Verb, entry::Event};
+use quorate_core::journal::RunState;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::{Command, Options, RunStatus, StartRunRequest, Started, Stopped, Verb};
 use tonic::{Code, Status};
 
 use super::{Coordinator, RunLog};
@@ -96,7 +97,8 @@ impl Coordinator {
 
     /// Interrupts, resumes or rolls back a run. Asking for what is already so changes nothing.
     pub async fn command(&self, id: &str, command: Command) -> Result<Arc<RunLog>, Status> {
-        crate::planner::validate(&Options { accept: command.accept.clone(), ..Options::default() }).map_err(invalid)?;
+        quorate_core::planner::validate(&Options { accept: command.accept.clone(), ..Options::default() })
+            .map_err(invalid)?;
         let _gate = self.gate.lock().await;
         if self.runs.driven.lock().await.is_none() {
             self.runs.survey(&self.cluster.agents).await;
@@ -171,7 +173,7 @@ impl Coordinator {
             (Verb::Resume, _) => Ok(!running || !command.without_nodes.is_empty()),
             (Verb::Rollback, RunStatus::RollbackCompleted) => Ok(false),
             (Verb::Rollback, _) if !running => Ok(true),
-            (Verb::Rollback, _) if state.direction() == quorate_proto::journal::Direction::Back => Ok(false),
+            (Verb::Rollback, _) if state.direction() == quorate_core::journal::Direction::Back => Ok(false),
             (Verb::Rollback, _) => refuse("is still running: stop it with `quorate interrupt --wait` first"),
         }
     }

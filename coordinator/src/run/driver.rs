@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use quorate_proto::Backoff;
-use quorate_proto::journal::{Direction, Pass, RunState};
-use quorate_proto::v1::{Authority, Halted, Leased, RunStatus, Stopped, SweepRequest, entry::Event};
+use quorate_core::journal::{Direction, Pass, RunState};
+use quorate_engine::Backoff;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::{Authority, Halted, Leased, RunStatus, Stopped, SweepRequest};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::{Coordinator, RunLog, lease::Lease, storing::Stored};
+use super::lease::Lease;
+use super::storing::Stored;
+use super::{Coordinator, RunLog};
 use crate::cluster::Agent;
 
 const WATCHDOG_INTERVAL: Duration = Duration::from_millis(500);

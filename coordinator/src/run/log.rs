@@ -4,8 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use quorate_proto::journal::{RunState, Store, StoreError};
-use quorate_proto::v1::{Entry, QueueProgress, QueueStatus, Run, Step, entry::Event, move_event::Kind};
+use quorate_core::journal::{RunState, summary};
+use quorate_core::model;
+use quorate_core::model::{Backlog, RunRules};
+use quorate_engine::clock;
+use quorate_engine::store::{Store, StoreError};
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Entry, QueueProgress, QueueStatus, Run, Step};
 use tokio::sync::watch;
 
 pub struct RunLog {
@@ -110,7 +116,7 @@ impl RunLog {
     }
 
     fn push(&self, inner: &mut Inner, epoch: u64, event: Event) -> Entry {
-        let entry = Entry::now(inner.entries.last().map_or(epoch, |last| last.epoch.max(epoch)), event);
+        let entry = model::entry(inner.entries.last().map_or(epoch, |last| last.epoch.max(epoch)), clock::now(), event);
         inner.entries.push(entry.clone());
         self.length.send_replace(inner.entries.len());
         entry
@@ -122,9 +128,9 @@ impl RunLog {
                 Some(Kind::Done(outcome)) if outcome.step() == Step::Clean => {
                     tracing::info!(run = self.id, queue = event.queue, "finished with the queue");
                 }
-                _ => tracing::debug!(run = self.id, queue = event.queue, "{}", entry.summary()),
+                _ => tracing::debug!(run = self.id, queue = event.queue, "{}", summary(entry)),
             },
-            _ => tracing::info!(run = self.id, "{}", entry.summary()),
+            _ => tracing::info!(run = self.id, "{}", summary(entry)),
         }
         inner.state.apply(entry);
         match &entry.event {
@@ -221,7 +227,7 @@ impl RunLog {
                 _ => {}
             }
         }
-        let run = inner.state.report(&queues, quorate_proto::now());
+        let run = inner.state.report(&queues, quorate_engine::clock::now());
         (if run.has_stopped() { run } else { Run { waiting_for, ..run } }, queues)
     }
 }

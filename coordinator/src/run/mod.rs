@@ -18,13 +18,14 @@ mod supervisor;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_proto::journal::Store;
+use quorate_core::planner::Thresholds;
+use quorate_engine::store::Store;
 use tokio::sync::{Mutex, Notify};
 
+use self::lease::Lease;
 pub use self::log::RunLog;
-use self::{lease::Lease, registry::Registry};
+use self::registry::Registry;
 use crate::cluster::Cluster;
-use crate::planner::Thresholds;
 
 const ID_SETTING: &str = "coordinator";
 

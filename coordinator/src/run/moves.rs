@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use futures::future::join_all;
-use quorate_proto::journal::MoveState;
-use quorate_proto::v1::{FindBacklogsRequest, Step, entry::Event, move_event::Kind};
+use quorate_core::journal::MoveState;
+use quorate_core::model::{Backlog, queue_event};
+use quorate_core::planner;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{FindBacklogsRequest, Step};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::driver::Driver;
-use crate::planner;
 
 /// Each node's capacity. A small queue takes one share: its cost is round trips, which overlap well.
 const SHARES: u32 = 16;
@@ -77,7 +79,7 @@ impl Schedule<'_> {
 
     fn shares(&self, state @ MoveState { plan, .. }: &MoveState) -> u32 {
         match self.stretch {
-            _ if state.has_settled() || quorate_proto::memory_cost(plan.messages, plan.bytes) < LARGE_BYTES => 1,
+            _ if state.has_settled() || quorate_core::model::memory_cost(plan.messages, plan.bytes) < LARGE_BYTES => 1,
             Stretch::Fenced => LARGE_SHARES,
             // Clients are running, and come first.
             Stretch::BeforeFence | Stretch::Reopened => SHARES,
@@ -147,7 +149,7 @@ impl Schedule<'_> {
                 // The moves under way share the brokers with these.
                 let under_way = pass.moves.iter().filter(|state| !state.is_whole());
                 let plans = under_way.chain(moves.iter().copied()).map(|state| &state.plan);
-                pass.outage(quorate_proto::now()) + planner::estimate(plans, options.staging())
+                pass.outage(quorate_engine::clock::now()) + planner::estimate(plans, options.staging())
                     > limit.try_into().unwrap_or(Duration::MAX)
             };
             let limit = options.max_outage.filter(|_| self.stretch == Stretch::Fenced);
@@ -160,7 +162,7 @@ impl Schedule<'_> {
         });
         let Some(reason) = reason else { return true };
         for queue in queues {
-            self.driver.log.append(Event::of_queue(queue, Kind::Skipped(reason.into())));
+            self.driver.log.append(queue_event(queue, Kind::Skipped(reason.into())));
         }
         false
     }

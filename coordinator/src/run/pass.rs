@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use quorate_proto::failpoints::crash_at;
-use quorate_proto::journal::{Direction, RunState};
-use quorate_proto::v1::{ChangeFenceRequest, Halted, KeepAlive, Marker, entry::Event, fence_change::Action};
+use quorate_core::journal::{Direction, RunState};
+use quorate_engine::failpoints::crash_at;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::fence_change::Action;
+use quorate_proto::v1::{ChangeFenceRequest, Halted, KeepAlive, Marker};
 use tonic::Code;
 
 use super::driver::Driver;

@@ -2,14 +2,18 @@
 
 use std::collections::HashSet;
 
-use quorate_proto::journal::{Direction, RunState};
-use quorate_proto::v1::{Halted, Inventory, Options, Plan, Prepared, Work, entry::Event};
+use quorate_core::journal::{Direction, RunState};
+use quorate_core::model::MoveRules;
+use quorate_core::planner;
+use quorate_core::planner::Planned;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::{Halted, Inventory, Options, Plan, Prepared, Work};
 use tonic::Status;
 
-use super::{check::Proposal, driver::Driver};
+use super::check::Proposal;
+use super::driver::Driver;
 use crate::cluster::Member;
 use crate::error::blockers;
-use crate::planner::{self, Planned};
 
 impl Driver<'_> {
     /// Begins the pass that is wanted, or halts the run with its blockers.

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use quorate_proto::journal::{RunState, Store, StoreError};
+use quorate_core::journal::RunState;
+use quorate_engine::store::{Store, StoreError};
 use quorate_proto::v1::{JournalHead, ReadJournalRequest, RunStatus};
 
 use super::RunLog;

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use quorate_proto::journal::RunState;
-use quorate_proto::v1::{Halted, ManageSnapshotsRequest, Snapshot, SnapshotKind, entry::Event};
+use quorate_core::journal::RunState;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::{Halted, ManageSnapshotsRequest, Snapshot, SnapshotKind};
 use tonic::{Code, Status};
 
 use super::driver::Driver;

@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use quorate_proto::failpoints::crash_at;
-use quorate_proto::journal::RunState;
-use quorate_proto::v1::{Step, TakeStepRequest, Task, entry::Event, move_event::Kind};
+use quorate_core::journal::RunState;
+use quorate_core::model::queue_event;
+use quorate_engine::failpoints::crash_at;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Step, TakeStepRequest, Task};
 use tonic::{Code, Status};
 
 use super::driver::Driver;
@@ -30,7 +32,7 @@ impl Driver<'_> {
             Kind::Kept(why) => tracing::error!(run = self.log.id, queue, "keeping the stage: {why}"),
             _ => {}
         }
-        self.log.append(Event::of_queue(queue, outcome));
+        self.log.append(queue_event(queue, outcome));
     }
 
     /// What to journal for an agent's outcome. Fails if it is worth trying again.
@@ -49,11 +51,11 @@ impl Driver<'_> {
         }
         let task = self
             .log
-            .read(|state| state.task(queue, state.passes.last()?.get(queue)?.next?, quorate_proto::now()))
+            .read(|state| state.task(queue, state.passes.last()?.get(queue)?.next?, quorate_engine::clock::now()))
             .ok_or_else(|| Status::internal(format!("the journal has no next step for {queue:?}")))?;
         let step = task.step();
         if !task.resumed {
-            self.log.append(Event::of_queue(queue, Kind::Begun(step.into())));
+            self.log.append(queue_event(queue, Kind::Begun(step.into())));
         }
         self.commit_all().await;
         crash_at(&failpoint(step, "before"));
@@ -86,7 +88,7 @@ impl Driver<'_> {
             if matches!(step, Step::Refill | Step::Release)
                 && self.pass(|pass| pass.get(queue).is_some_and(|state| state.confirmed < confirmed))
             {
-                self.log.append(Event::of_queue(queue, Kind::Confirmed(confirmed)));
+                self.log.append(queue_event(queue, Kind::Confirmed(confirmed)));
             }
         };
         let (mut progress, mut checkpointed_at) = (0, Instant::now());

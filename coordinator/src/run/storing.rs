@@ -5,9 +5,10 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::future::select_all;
-use quorate_proto::Backoff;
-use quorate_proto::journal::RunState;
-use quorate_proto::v1::{WriteJournalRequest, entry::Event};
+use quorate_core::journal::RunState;
+use quorate_engine::Backoff;
+use quorate_proto::v1::WriteJournalRequest;
+use quorate_proto::v1::entry::Event;
 use tokio::time::{sleep, timeout};
 
 use super::driver::Driver;

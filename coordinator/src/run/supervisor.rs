@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_proto::journal::RunState;
+use quorate_core::journal::RunState;
 use quorate_proto::v1::{SweepRequest, WriteJournalRequest};
 use tonic::Status;
 
-use super::{Coordinator, RunLog, driver::Driver, lease::Lease};
+use super::driver::Driver;
+use super::lease::Lease;
+use super::{Coordinator, RunLog};
 use crate::cluster::Agent;
 
 const IDLE_POLL: Duration = Duration::from_secs(2);

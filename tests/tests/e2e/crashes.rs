@@ -1,7 +1,8 @@
 //! A run carries on by itself, whichever process dies at whichever moment.
 
 use anyhow::{Context, Result, ensure};
-use quorate_proto::failpoints::{AGENT, COORDINATOR};
+use quorate_core::model::RunRules;
+use quorate_engine::failpoints::{AGENT, COORDINATOR};
 use quorate_tests::{Cluster, Launch, Process};
 
 use crate::runner::shared;

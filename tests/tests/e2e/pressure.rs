@@ -1,6 +1,7 @@
 //! Alarms, slow queues, timeouts and deadlines.
 
 use anyhow::Result;
+use quorate_core::model::RunRules;
 use quorate_proto::v1::RunStatus;
 use quorate_tests::{Backlogs, Cluster, Launch, Vhost, eventually};
 

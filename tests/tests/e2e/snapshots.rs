@@ -5,8 +5,9 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use quorate_proto::transport::SecurityArgs;
-use quorate_proto::v1::{ManageSnapshotsRequest, SnapshotKind, agent_service_client::AgentServiceClient};
+use quorate_proto::v1::agent_service_client::AgentServiceClient;
+use quorate_proto::v1::{ManageSnapshotsRequest, SnapshotKind};
+use quorate_service::transport::SecurityArgs;
 use quorate_tests::{Launch, PASSWORD, eventually, tools};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;

@@ -1,6 +1,7 @@
 //! The web page in a real browser.
 
 use anyhow::Context;
+use quorate_core::model::RunRules;
 use quorate_tests::{Launch, PASSWORD, USERNAME, eventually};
 use serde_json::json;
 

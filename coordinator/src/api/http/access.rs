@@ -1,25 +1,23 @@
 //! Who may use the HTTP routes: holders of Quorate's own credentials, and the broker's administrators.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use axum::{
-    extract::FromRequestParts,
-    http::{HeaderValue, header, request::Parts, uri::Authority},
-};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use quorate_proto::{
-    settings::Credentials,
-    transport::{Caller, Peer, Role, is_loopback_host},
-    v1::Node,
-};
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, header};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use quorate_proto::v1::Node;
+use quorate_service::settings::Credentials;
+use quorate_service::transport::{Caller, Peer, Role, is_loopback_host};
 use serde::Deserialize;
 use tonic::{Code, Status};
 
-use super::{Refusal, Reply, Shared, calls::Visitor};
+use super::calls::Visitor;
+use super::{Refusal, Reply, Shared};
 use crate::cluster::Management;
 
 /// How long a login is believed without asking the broker again.

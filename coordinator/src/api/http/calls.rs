@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use quorate_proto::{
-    transport::Caller,
-    v1::{
-        GetRunRequest, ListNodesRequest, ListNodesResponse, ListRunQueuesRequest, ListRunsRequest, QueueProgress, Run,
-        coordinator_service_server::CoordinatorService,
-    },
+use quorate_proto::v1::coordinator_service_server::CoordinatorService;
+use quorate_proto::v1::{
+    GetRunRequest, ListNodesRequest, ListNodesResponse, ListRunQueuesRequest, ListRunsRequest, QueueProgress, Run,
 };
+use quorate_service::transport::Caller;
 use tonic::{Request, Status};
 
 use crate::api::grpc::Service;

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use quorate_proto::{metrics::Gauges, v1::RunStatus};
+use quorate_core::model::Backlog;
+use quorate_proto::v1::RunStatus;
+use quorate_service::metrics::Gauges;
 use tokio::time::timeout;
 
-use super::{Reply, calls::Visitor};
+use super::Reply;
+use super::calls::Visitor;
 use crate::report::{seconds, word};
 
 /// Well inside the ten seconds that Prometheus allows a scrape.

@@ -1,24 +1,19 @@
 //! The web page, and the JSON that it reads: the gRPC messages as they are.
 
-use axum::{
-    Json, Router,
-    body::Body,
-    extract::Path,
-    http::header::CONTENT_TYPE,
-    response::IntoResponse,
-    routing::{get, post},
-};
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
 use futures::StreamExt;
-use quorate_proto::{
-    transport::Need,
-    v1::{
-        CheckRequest, InterruptRunRequest, StartRunRequest, WatchRunRequest,
-        coordinator_service_server::CoordinatorService,
-    },
-};
+use quorate_proto::v1::coordinator_service_server::CoordinatorService;
+use quorate_proto::v1::{CheckRequest, InterruptRunRequest, StartRunRequest, WatchRunRequest};
+use quorate_service::transport::Need;
 use serde_json::json;
 
-use super::{Reply, Shared, calls::Visitor};
+use super::calls::Visitor;
+use super::{Reply, Shared};
 use crate::report;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";

@@ -1,22 +1,19 @@
 //! The routes of Amazon MQ's migration plugin, so that its scripts need only a new port.
 
-use axum::{
-    Json, Router,
-    body::Bytes,
-    extract::Path,
-    http::{HeaderValue, StatusCode, header},
-    middleware,
-    response::Response,
-    routing::{get, post},
-};
-use quorate_proto::v1::{
-    CheckRequest, InterruptRunRequest, RunStatus, Selection, StartRunRequest,
-    coordinator_service_server::CoordinatorService,
-};
+use axum::body::Bytes;
+use axum::extract::Path;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use quorate_core::model::RunRules;
+use quorate_proto::v1::coordinator_service_server::CoordinatorService;
+use quorate_proto::v1::{CheckRequest, InterruptRunRequest, RunStatus, Selection, StartRunRequest};
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::{Reply, Shared, calls::Visitor, plugin_options, plugin_replies as replies};
+use super::calls::Visitor;
+use super::{Reply, Shared, plugin_options, plugin_replies as replies};
 
 pub fn routes() -> Router<Shared> {
     Router::new()

@@ -1,5 +1,6 @@
 //! Plans and runs in the plugin's JSON.
 
+use quorate_core::model::Backlog;
 use quorate_proto::v1::{CheckStatus, Plan, PlannedQueue, QueueProgress, QueueStatus, Run, RunStatus, Verdict};
 use serde_json::{Value, json};
 

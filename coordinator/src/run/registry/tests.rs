@@ -1,4 +1,7 @@
-use quorate_proto::v1::{Entry, Started, Stopped, entry::Event};
+use quorate_core::model;
+use quorate_engine::clock;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::{Started, Stopped};
 
 use super::*;
 
@@ -10,7 +13,10 @@ async fn an_old_run_is_pruned_once_no_agent_holds_it_and_is_not_fetched_again() 
         let run_id = format!("run-{number:03}");
         let started = Event::Started(Started { run_id: run_id.clone(), ..Started::default() });
         let stopped = Event::Stopped(Stopped { status: RunStatus::Completed.into(), ..Stopped::default() });
-        store.write(&run_id, 0, vec![Entry::now(1, started), Entry::now(1, stopped)]).await.unwrap();
+        store
+            .write(&run_id, 0, vec![model::entry(1, clock::now(), started), model::entry(1, clock::now(), stopped)])
+            .await
+            .unwrap();
     }
     let (heads, registry) = (store.heads().await.unwrap(), Registry::load(store.clone()).await.unwrap());
     registry.prune(&HashSet::new(), SystemTime::now()).await.unwrap();

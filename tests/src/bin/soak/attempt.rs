@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use quorate_core::model::RunRules;
 use quorate_proto::v1::{Phase, RunStatus};
 use quorate_tests::Cluster;
 

@@ -4,9 +4,10 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use quorate_proto::transport::Connection;
+use quorate_core::model::RunRules;
 use quorate_proto::v1::coordinator_service_client::CoordinatorServiceClient;
 use quorate_proto::v1::{GetRunRequest, ListRunQueuesRequest, Phase, QueueProgress, QueueStatus, Run, Step};
+use quorate_service::transport::Connection;
 use quorate_tests::{Cluster, eventually};
 
 use crate::scene::queue_name;

@@ -3,10 +3,14 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use quorate::{definitions, planner};
-use quorate_proto::v1::{Declaration, Options, value::Kind};
+use quorate::definitions;
+use quorate_core::planner;
+use quorate_proto::v1::value::Kind;
+use quorate_proto::v1::{Declaration, Options};
 use quorate_tests::{Shape, table, text};
-use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::runner::disposable;

@@ -1,6 +1,7 @@
 //! The backlogs and the moves that the fault tests share.
 
 use anyhow::{Context, Result, ensure};
+use quorate_core::model::RunRules;
 use quorate_proto::v1::{Run, RunStatus};
 use quorate_tests::{Backlogs, Cluster, Launch, Process, Vhost, eventually};
 

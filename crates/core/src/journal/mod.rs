@@ -1,0 +1,13 @@
+//! A run's journal: the state that its entries add up to.
+
+mod moves;
+mod pass;
+mod report;
+mod state;
+#[cfg(test)]
+mod tests;
+
+pub use moves::{Fate, MoveState};
+pub use pass::{Direction, Pass};
+pub use report::summary;
+pub use state::RunState;

@@ -1,0 +1,12 @@
+//! What Quorate decides: plans, a run's state, and what may be concluded from a queue. Nothing here touches a network,
+//! a disk, a clock or a runtime.
+
+pub mod definitions;
+mod fault;
+pub mod journal;
+pub mod model;
+mod observation;
+pub mod planner;
+
+pub use fault::{Fault, Result};
+pub use observation::{Ledger, Observation};

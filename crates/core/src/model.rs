@@ -1,0 +1,88 @@
+//! Small rules about the generated types.
+
+use pbjson_types::Timestamp;
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Depth, Entry, Manifest, Move, MoveEvent, Run, RunStatus};
+
+/// AMQP's limit on a name.
+const MAX_NAME_BYTES: usize = 255;
+
+/// Policy keys with which a temporary queue could lose what it stages.
+pub const LOSSY_FOR_STAGING: [&str; 5] = ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"];
+
+/// The queue that stages `queue`: `tmp_<timestamp>_<name>`. A name that would be too long is cut, and ends in the
+/// move's position so that it stays unique.
+pub fn temporary_queue_name(timestamp_ms: u64, queue: &str, position: u32) -> String {
+    let mut name = format!("tmp_{timestamp_ms}_{queue}");
+    if name.len() > MAX_NAME_BYTES {
+        let suffix = format!("~{position}");
+        while name.len() + suffix.len() > MAX_NAME_BYTES {
+            name.pop();
+        }
+        name.push_str(&suffix);
+    }
+    name
+}
+
+/// The broker memory that so many messages, with so many bytes of bodies, take while they are unacknowledged.
+pub fn memory_cost(messages: u64, bytes: u64) -> u64 {
+    bytes.saturating_add(messages.saturating_mul(1024))
+}
+
+pub fn entry(epoch: u64, at: Timestamp, event: Event) -> Entry {
+    Entry { epoch, at: Some(at), event: Some(event) }
+}
+
+pub fn queue_event(queue: &str, kind: Kind) -> Event {
+    Event::Queue(MoveEvent { queue: queue.into(), kind: Some(kind) })
+}
+
+/// Messages, in a queue or in a stage.
+pub trait Backlog {
+    fn messages(&self) -> u64;
+    /// Of their bodies.
+    fn bytes(&self) -> u64;
+}
+
+impl Backlog for Depth {
+    fn messages(&self) -> u64 {
+        self.ready + self.unacknowledged
+    }
+
+    fn bytes(&self) -> u64 {
+        self.ready_bytes + self.unacknowledged_bytes
+    }
+}
+
+impl Backlog for Manifest {
+    fn messages(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.messages).sum()
+    }
+
+    fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+pub trait MoveRules {
+    /// Whether the queue keeps its type, and moves only because of the queues that it feeds.
+    fn is_rebuild(&self) -> bool;
+}
+
+impl MoveRules for Move {
+    fn is_rebuild(&self) -> bool {
+        self.source.as_ref().map(|source| &source.r#type) == self.target.as_ref().map(|target| &target.r#type)
+    }
+}
+
+pub trait RunRules {
+    /// Whether nothing more happens to the run until someone asks.
+    fn has_stopped(&self) -> bool;
+}
+
+impl RunRules for Run {
+    fn has_stopped(&self) -> bool {
+        !matches!(self.status(), RunStatus::Pending | RunStatus::InProgress)
+    }
+}

@@ -1,0 +1,74 @@
+//! What a queue's own definition would lose by becoming a quorum queue.
+
+use std::collections::HashMap;
+
+use quorate_proto::v1::Declaration;
+
+use crate::model::Backlog;
+use crate::planner::causes;
+use crate::planner::declaration::{Settings, is_dropped, render};
+use crate::planner::findings::{Findings, Observation};
+use crate::planner::host::{Host, Subject};
+
+pub fn check(host: &Host, findings: &mut Findings) {
+    let foreign = &host.inventory.foreign_quorum_queues;
+    let taken: HashMap<_, _> = foreign.iter().map(|queue| (internal_name(&queue.vhost, &queue.name), queue)).collect();
+    for (subject, target) in host.candidates() {
+        let collision = internal_name(&host.vhost.name, subject.name()).and_then(|name| taken.get(&Some(name)));
+        let collision = collision.map(|other| {
+            subject.shows(&causes::NAME_COLLISION).measured(format!("{} in virtual host {}", other.name, other.vhost))
+        });
+        let seen = collision.into_iter().chain(unsuitable_settings(subject, target)).chain(dropped_arguments(subject));
+        let seen = seen.chain(unused_expiry(host, subject, target)).chain(overshoot(subject, target));
+        seen.for_each(|seen| findings.add_for(subject.id, seen));
+    }
+    for subject in host.subjects.iter().filter(|subject| subject.is_mirrored()) {
+        if let Some(reason) = subject.ineligibility() {
+            findings.add(subject.shows(&causes::CANNOT_BE_QUORUM).measured(reason.text));
+        }
+    }
+}
+
+/// The name of a quorum queue's Erlang process. One too long for an atom is replaced by a unique one.
+fn internal_name(vhost: &str, queue: &str) -> Option<String> {
+    Some(format!("{}_{queue}", if vhost == "/" { "%2F" } else { vhost })).filter(|name| name.len() <= 255)
+}
+
+fn unsuitable_settings(subject: &Subject, target: &Declaration) -> Vec<Observation> {
+    let mut found = Vec::new();
+    for (key, only_value, cause) in [
+        ("overflow", Some("reject-publish-dlx"), &causes::REJECT_PUBLISH_DLX),
+        ("message-ttl", None, &causes::MESSAGE_TTL),
+        ("expires", None, &causes::QUEUE_EXPIRY),
+    ] {
+        let described = [(&subject.now, ""), (target, " as a quorum queue")].into_iter().find_map(|(side, when)| {
+            let value = side.setting(key).filter(|_| only_value.is_none() || side.text(key) == only_value)?;
+            let origin = if side.argument(key) == Some(value) { "argument" } else { "policy" };
+            Some(format!("{key} {} by {origin}{when}", render(value)))
+        });
+        found.extend(described.map(|measured| subject.shows(cause).measured(measured)));
+    }
+    found
+}
+
+/// Behind the fence no queue has a consumer.
+fn unused_expiry(host: &Host, subject: &Subject, target: &Declaration) -> Option<Observation> {
+    let expiry = target.number("expires").filter(|_| subject.consumers.is_empty() && !host.thresholds.admitted)?;
+    let backlog = subject.messages().filter(|&count| count > 0)?;
+    Some(subject.shows(&causes::UNUSED_EXPIRY).measured(format!("{backlog} messages, expires {expiry}")))
+}
+
+fn overshoot(subject: &Subject, target: &Declaration) -> Option<Observation> {
+    let rejects = target.has_length_limit() && target.text("overflow") == Some("reject-publish");
+    rejects.then(|| subject.shows(&causes::LIMIT_OVERSHOOT))
+}
+
+fn dropped_arguments(subject: &Subject) -> Vec<Observation> {
+    let dropped = subject.queue.arguments.iter().filter(|argument| is_dropped(argument));
+    let (priority, others): (Vec<_>, Vec<_>) = dropped.map(|a| a.name.as_str()).partition(|&n| n == "x-max-priority");
+    [(&causes::PRIORITY_DROPPED, priority), (&causes::ARGUMENT_DROPPED, others)]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(cause, names)| subject.shows(cause).measured(names.join(", ")))
+        .collect()
+}

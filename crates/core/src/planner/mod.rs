@@ -1,0 +1,107 @@
+//! Turns an inventory and options into a plan.
+
+mod assembly;
+mod causes;
+mod checklist;
+mod checks;
+mod declaration;
+mod estimate;
+mod findings;
+mod groups;
+mod host;
+mod options;
+mod pattern;
+mod placement;
+mod policy;
+mod release;
+mod routing;
+mod selection;
+#[cfg(test)]
+pub(crate) mod tests;
+mod topic;
+mod work;
+
+use std::collections::HashMap;
+
+use quorate_proto::v1::{Inventory, Move, Options, Plan, Work};
+
+pub use checks::cluster::supports;
+pub use estimate::estimate;
+pub use options::{Thresholds, validate};
+
+use checklist::Checklist;
+use findings::Findings;
+use host::Host;
+use routing::Routes;
+use selection::Selection;
+
+/// What the operator reads, and what the executor does.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Planned {
+    pub plan: Plan,
+    /// Has no moves unless the plan is ready.
+    pub work: Work,
+}
+
+/// Plans the migration of the inventory's virtual host.
+pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -> Planned {
+    let mut findings = Findings::new(inventory, options, thresholds);
+    if checks::cluster::is_unreadable(inventory, &mut findings) {
+        return assembly::unreadable(inventory, &findings);
+    }
+    let mut host = Host::new(inventory, options, thresholds);
+    host.target_quorum();
+
+    checks::cluster::check_nodes(inventory, &mut findings);
+    checks::cluster::check_fitness(&host, &mut findings);
+    checks::queues::check(&host, &mut findings);
+    checks::replicas::check(&host, &mut findings);
+    checks::policies::check(&host, &mut findings);
+    checks::clients::check_consumers(&host, &mut findings);
+    let (selection, work) = plan_moves(&host, &mut findings);
+    checks::links::check_paused(&host, &selection, &mut findings);
+    checks::redeclaration::check(&host, &selection, &mut findings);
+
+    let mut planned = assembly::assemble(&host, &selection, work, findings, Checklist::Migration);
+    planned.plan.before_upgrade = checks::upgrade::remaining(&host, &selection);
+    planned
+}
+
+/// Plans the way back for those of `migrated` that are now quorum queues. Only what would lose messages, copies or
+/// settings, or make the move impossible, blocks.
+pub fn plan_rollback(inventory: &Inventory, migrated: &[Move], options: &Options, thresholds: &Thresholds) -> Planned {
+    let mut options = Options { queues: Vec::new(), batch_size: 0, skip_unsuitable: false, ..options.clone() };
+    // A rollback takes no options, so what loses no message must not keep an operator from going back.
+    let harmless = [&causes::INTERCEPTOR, &causes::DEATH_COUNT, &causes::UNKNOWN_EXCHANGE, &causes::STOMP_DESTINATION];
+    options.accept.extend(harmless.map(|cause| cause.code.to_owned()));
+    let options = &options;
+    let mut findings = Findings::new(inventory, options, thresholds);
+    if checks::cluster::is_unreadable(inventory, &mut findings) {
+        return assembly::unreadable(inventory, &findings);
+    }
+    let originals: HashMap<_, _> =
+        migrated.iter().filter_map(|past| Some((past.queue.as_str(), past.source.as_ref()?))).collect();
+    let mut host = Host::new(inventory, options, thresholds);
+    host.target_originals(&originals);
+
+    checks::cluster::check_nodes(inventory, &mut findings);
+    checks::rollback::check(&host, &originals, &mut findings);
+    let (selection, work) = plan_moves(&host, &mut findings);
+    assembly::assemble(&host, &selection, work, findings, Checklist::Rollback)
+}
+
+/// Chooses among the queues that have a target, and makes the checks that any move needs, in either direction.
+fn plan_moves(host: &Host, findings: &mut Findings) -> (Selection, Work) {
+    let routes = Routes::new(host);
+    let hazards = checks::moves::Hazards::new(host, &routes);
+    hazards.check(findings);
+    let selection = Selection::new(host, &routes, &hazards, findings);
+    let work = work::build(host, &selection, findings);
+    checks::login::check(host, &work.moves, findings);
+    if !work.moves.is_empty() {
+        checks::cluster::check_releases(host, findings);
+        checks::fence::check(host, findings);
+        checks::links::check_fragile(host, findings);
+    }
+    (selection, work)
+}
