@@ -5,7 +5,6 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use lapin::BasicProperties;
-use quorate_core::model::Backlog;
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use quorate_core::model::Backlog;
 use quorate_proto::v1::RunStatus;
 use quorate_tests::{Cluster, Launch, Shape, backlog, eventually};
 

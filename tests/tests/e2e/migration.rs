@@ -1,6 +1,5 @@
 //! A run with nothing in its way.
 
-use quorate_core::model::Backlog;
 use quorate_tests::{Backlogs, Launch, Message, Shape, backlog, outage, table, text};
 use serde_json::json;
 

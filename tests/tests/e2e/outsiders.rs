@@ -1,7 +1,6 @@
 //! What an operator can do to a queue in mid-refill, since the fence does not stop the management API.
 
 use anyhow::{Context, Result, ensure};
-use quorate_core::model::Backlog;
 use quorate_proto::v1::{Run, RunStatus};
 use quorate_tests::{Backlogs, Cluster, Launch, Message, Vhost, ensure_same, eventually, table, text};
 use serde_json::json;

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use lapin::types::AMQPValue;
-use quorate_core::model::Backlog;
 use quorate_proto::v1::RunStatus;
 use quorate_tests::{Cluster, Launch, Message, Vhost, ensure_same, eventually, table};
 use serde_json::json;

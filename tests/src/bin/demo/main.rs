@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use futures::future::try_join_all;
-use quorate_core::model::Backlog;
 use quorate_tests::{Binaries, Client, Cluster, Message, PASSWORD, Shape, TOKEN, USERNAME, table};
 
 /// Starts three RabbitMQ nodes and Quorate on loopback, migrates a loaded virtual host, and reads every message back.

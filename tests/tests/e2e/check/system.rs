@@ -1,7 +1,6 @@
 //! Each system check, failing on its real condition.
 
 use anyhow::{Result, ensure};
-use quorate_core::model::Backlog;
 use quorate_proto::v1::{CheckStatus, Severity};
 use quorate_tests::{Cluster, Launch, PASSWORD, Shape, USERNAME, Vhost, eventually, table};
 use serde_json::json;

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lapin::types::FieldTable;
-use quorate_core::model::Backlog;
 use quorate_tests::{Damage, Message, Vhost, eventually, table, text};
 
 /// Enough for a message to expire every 5 ms throughout a run, restarts included.
