@@ -3,10 +3,14 @@
 use pbjson_types::Timestamp;
 use quorate_proto::v1::entry::Event;
 use quorate_proto::v1::move_event::Kind;
-use quorate_proto::v1::{Depth, Entry, Manifest, Move, MoveEvent, Run, RunStatus};
+use quorate_proto::v1::{Abilities, Depth, Entry, Manifest, Move, MoveEvent, Run, RunStatus};
 
 /// AMQP's limit on a name.
 const MAX_NAME_BYTES: usize = 255;
+
+/// What the agents' adapter can do. A check of a definitions file plans for it too.
+pub const PROBE_ABILITIES: Abilities =
+    Abilities { keeps_messages_whole: true, keeps_bindings_whole: true, browses: true };
 
 /// Policy keys with which a temporary queue could lose what it stages.
 pub const LOSSY_FOR_STAGING: [&str; 5] = ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"];
