@@ -2,7 +2,8 @@
 
 use quorate_proto::v1::{Disk, Node};
 
-use super::{Page, known, size};
+use super::page::Page;
+use super::words::{known, size};
 
 pub fn nodes(nodes: &[Node]) -> String {
     let mut page = Page::default();

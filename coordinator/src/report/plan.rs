@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use quorate_core::model::Backlog;
 use quorate_proto::v1::{CheckStatus, Finding, Plan, PlannedQueue, Sample, Severity, Verdict};
 
-use super::{MAX_ROWS, Page, count, counted, duration, known, size, word};
+use super::page::{MAX_ROWS, Page};
+use super::words::{count, counted, duration, known, size, word};
 
 pub fn plan(plan: &Plan) -> String {
     let mut page = Page::default();

@@ -3,8 +3,9 @@
 use quorate_core::model::{Backlog, RunRules};
 use quorate_proto::v1::{Phase, QueueProgress, QueueStatus, Run, RunCounts, RunStatus};
 
+use super::page::{MAX_ROWS, Page};
 use super::plan::findings;
-use super::{MAX_ROWS, Page, count, counted, duration, known, size, time, word};
+use super::words::{count, counted, duration, known, size, time, word};
 
 /// A run's summary, with the queues that need attention first.
 pub fn run(run: &Run, queues: &[QueueProgress]) -> String {

@@ -1,7 +1,7 @@
 //! Who may use the HTTP routes: holders of Quorate's own credentials, and the broker's administrators.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::extract::FromRequestParts;
@@ -17,15 +17,29 @@ use serde::Deserialize;
 use tonic::{Code, Status};
 
 use super::calls::Visitor;
-use super::{Refusal, Reply, Shared};
+use super::refusal::{Refusal, Reply};
+use crate::api::grpc::Service;
 use crate::cluster::Management;
 
 /// How long a login is believed without asking the broker again.
 const REMEMBER_FOR: Duration = Duration::from_secs(10);
 
+/// What every route needs to admit a visitor.
+#[derive(Clone)]
+pub struct Shared {
+    service: Arc<Service>,
+    logins: Arc<Logins>,
+}
+
+impl Shared {
+    pub fn new(service: Service) -> Self {
+        Self { service: Arc::new(service), logins: Arc::default() }
+    }
+}
+
 /// The administrators' logins that the broker has accepted lately, with their names.
 #[derive(Default)]
-pub struct Logins(Mutex<HashMap<HeaderValue, (String, Instant)>>);
+struct Logins(Mutex<HashMap<HeaderValue, (String, Instant)>>);
 
 #[derive(Deserialize)]
 struct User {

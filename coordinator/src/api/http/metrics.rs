@@ -7,8 +7,8 @@ use quorate_proto::v1::RunStatus;
 use quorate_service::metrics::Gauges;
 use tokio::time::timeout;
 
-use super::Reply;
 use super::calls::Visitor;
+use super::refusal::Reply;
 use crate::report::{seconds, word};
 
 /// Well inside the ten seconds that Prometheus allows a scrape.

@@ -12,8 +12,9 @@ use quorate_proto::v1::{CheckRequest, InterruptRunRequest, StartRunRequest, Watc
 use quorate_service::transport::Need;
 use serde_json::json;
 
+use super::access::Shared;
 use super::calls::Visitor;
-use super::{Reply, Shared};
+use super::refusal::Reply;
 use crate::report;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";

@@ -12,8 +12,10 @@ use quorate_proto::v1::{CheckRequest, InterruptRunRequest, RunStatus, Selection,
 use serde_json::{Value, json};
 use tonic::Status;
 
+use super::access::Shared;
 use super::calls::Visitor;
-use super::{Reply, Shared, plugin_options, plugin_replies as replies};
+use super::refusal::Reply;
+use super::{plugin_options, plugin_replies as replies};
 
 pub fn routes() -> Router<Shared> {
     Router::new()

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::{
     export::{self, DestinationType, Export, Parameter, Scope},
-    json::{Object, Table},
+    json::{Object, Table, without_quotation},
     notes::{self, Notes},
 };
 
@@ -134,8 +134,8 @@ impl Host {
             "operator_policy" => {
                 let policy =
                     Table::deserialize(entry.value.0).and_then(|table| export::Policy::deserialize(json!(table.0)));
-                let policy = policy
-                    .map_err(|error| anyhow!("operator policy {name:?}: {}", super::without_quotation(&error)))?;
+                let policy =
+                    policy.map_err(|error| anyhow!("operator policy {name:?}: {}", without_quotation(&error)))?;
                 self.add_policy(true, place, export::Policy { name, ..policy }, notes);
             }
             // The URIs hold credentials, so they stay unread, and a link counts only for the host that defines it.

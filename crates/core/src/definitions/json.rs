@@ -173,3 +173,13 @@ impl<'de> Visitor<'de> for Table {
         Ok(self)
     }
 }
+
+/// The parser quotes a misplaced string, which could be a secret.
+pub fn without_quotation(error: &serde_json::Error) -> String {
+    let message = format!("{}{error}", if error.is_data() { "" } else { "it is not valid JSON: " });
+    let message = message.replace("expected f64", "expected a number");
+    match (message.split_once("string \""), message.rsplit_once("\", expected")) {
+        (Some((before, _)), Some((_, after))) => format!("{before}a string, expected{after}"),
+        _ => message,
+    }
+}

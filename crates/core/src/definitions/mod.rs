@@ -16,7 +16,7 @@ use quorate_proto::v1::Inventory;
 use export::Export;
 #[cfg(test)]
 pub(crate) use import::value;
-use json::Object;
+use json::{Object, without_quotation};
 use notes::Notes;
 
 /// Nearly three times the export of 100,000 queues with 500,000 bindings.
@@ -52,14 +52,4 @@ pub fn interpret(bytes: &[u8]) -> Result<Definitions> {
     let mut notes = Notes::default();
     let inventories = inventories::split(export, &mut notes)?;
     Ok(Definitions { inventories, notes: notes.lines().collect() })
-}
-
-/// The parser quotes a misplaced string, which could be a secret.
-fn without_quotation(error: &serde_json::Error) -> String {
-    let message = format!("{}{error}", if error.is_data() { "" } else { "it is not valid JSON: " });
-    let message = message.replace("expected f64", "expected a number");
-    match (message.split_once("string \""), message.rsplit_once("\", expected")) {
-        (Some((before, _)), Some((_, after))) => format!("{before}a string, expected{after}"),
-        _ => message,
-    }
 }

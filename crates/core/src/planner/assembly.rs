@@ -5,9 +5,9 @@ use quorate_proto::v1::{Inventory, Move, Plan, PlannedQueue, Reason, Reopen, Sev
 use super::checklist::Checklist;
 use super::findings::Findings;
 use super::host::{Host, Subject};
-use super::policy::companion;
+use super::remedies::companion;
 use super::selection::Selection;
-use super::{Planned, checks, estimate};
+use super::{checks, estimate};
 use crate::model::Backlog;
 
 const LIMITS: [&str; 5] = [
@@ -30,6 +30,14 @@ const UNSEEN_IN_ROLLBACK: [&str; 1] =
      no record of who does."];
 const EARLY_REOPEN_PRICE: &str = "Clients return before the refill: new messages may overtake the backlog, and a \
                                   crash in that refill may repeat one unconfirmed window. None is lost.";
+
+/// What the operator reads, and what the executor does.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Planned {
+    pub plan: Plan,
+    /// Has no moves unless the plan is ready.
+    pub work: Work,
+}
 
 /// The plan for a cluster that could not be read: only the reason why.
 pub fn unreadable(inventory: &Inventory, findings: &Findings) -> Planned {

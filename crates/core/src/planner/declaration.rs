@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use quorate_proto::v1::{Argument, Declaration, Queue, SettingChange, Value, value::Kind};
 
-use super::policy::{Definition, is_behaviour};
+use super::keys::{Definition, is_behaviour};
 
 pub const CLASSIC: &str = "classic";
 pub const QUORUM: &str = "quorum";

@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use quorate_proto::v1::{Finding, Inventory, Options, Reason, Sample, SettingChange, Severity};
 
-use super::{
-    Thresholds,
-    causes::{self, Cause, Effect},
-};
+use super::causes::{self, Cause, Effect};
+use super::options::Thresholds;
 
 const MAX_SAMPLES: usize = 5;
 
@@ -171,4 +169,9 @@ impl<'a> Findings<'a> {
 pub fn shell_word(text: &str) -> String {
     let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "@/._-".contains(c));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// A number of bytes, as a finding shows it.
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
 }

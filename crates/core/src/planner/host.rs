@@ -7,10 +7,10 @@ use quorate_proto::v1::{
     Binding, Consumer, Declaration, Depth, Exchange, Inventory, NodeHealth, Options, Policy, Queue, Reason, Vhost,
 };
 
-use super::Thresholds;
 use super::causes::Cause;
 use super::declaration::{self, CLASSIC, QUORUM};
 use super::findings::{Observation, shell_word};
+use super::options::Thresholds;
 use super::policy::{Matches, Policies};
 use crate::model::Backlog;
 

@@ -8,12 +8,15 @@ mod declaration;
 mod estimate;
 mod findings;
 mod groups;
+mod hazards;
 mod host;
+mod keys;
 mod options;
 mod pattern;
 mod placement;
 mod policy;
 mod release;
+mod remedies;
 mod routing;
 mod selection;
 #[cfg(test)]
@@ -23,25 +26,19 @@ mod work;
 
 use std::collections::HashMap;
 
-use quorate_proto::v1::{Inventory, Move, Options, Plan, Work};
+use quorate_proto::v1::{Inventory, Move, Options, Work};
 
+pub use assembly::Planned;
 pub use checks::cluster::supports;
 pub use estimate::estimate;
 pub use options::{Thresholds, validate};
 
 use checklist::Checklist;
 use findings::Findings;
+use hazards::Hazards;
 use host::Host;
 use routing::Routes;
 use selection::Selection;
-
-/// What the operator reads, and what the executor does.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Planned {
-    pub plan: Plan,
-    /// Has no moves unless the plan is ready.
-    pub work: Work,
-}
 
 /// Plans the migration of the inventory's virtual host.
 pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -> Planned {
@@ -93,7 +90,7 @@ pub fn plan_rollback(inventory: &Inventory, migrated: &[Move], options: &Options
 /// Chooses among the queues that have a target, and makes the checks that any move needs, in either direction.
 fn plan_moves(host: &Host, findings: &mut Findings) -> (Selection, Work) {
     let routes = Routes::new(host);
-    let hazards = checks::moves::Hazards::new(host, &routes);
+    let hazards = Hazards::new(host, &routes);
     hazards.check(findings);
     let selection = Selection::new(host, &routes, &hazards, findings);
     let work = work::build(host, &selection, findings);

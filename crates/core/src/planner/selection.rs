@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use quorate_proto::v1::BatchOrder;
 
 use super::causes;
-use super::checks::moves::Hazards;
 use super::findings::Findings;
 use super::groups::Groups;
+use super::hazards::Hazards;
 use super::host::Host;
 use super::routing::{Routes, spread};
 use crate::model::Backlog;

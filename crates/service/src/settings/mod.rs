@@ -1,22 +1,18 @@
 //! Every long option is also a `QUORATE_*` variable and a key of a TOML file. A flag beats the environment, which
 //! beats the file.
 
+mod file;
 mod secret;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    ffi::OsString,
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command, Parser, builder::BoolishValueParser, error::ErrorKind};
+pub use file::read_text;
 pub use secret::{BrokerLogin, Credentials, Secret};
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A stored "yes" would confirm runs that nobody has looked at.
 const NOT_SETTINGS: [&str; 2] = ["config", "yes"];
@@ -59,16 +55,6 @@ pub fn try_parse<T: Parser>(arguments: &[OsString]) -> Result<T, clap::Error> {
         });
     }
     T::from_arg_matches_mut(&mut command.try_get_matches_from(arguments)?)
-}
-
-/// Reads a small file that a person wrote.
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        .with_context(|| path.display().to_string())?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{} is larger than the limit of 1 MiB", path.display());
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Changes each setting of the command and its subcommands, given its long name.

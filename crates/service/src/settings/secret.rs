@@ -9,6 +9,8 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 
+use super::file::read_text;
+
 /// Text that must not be shown.
 #[derive(Clone)]
 pub struct Secret(String);
@@ -24,7 +26,7 @@ impl Secret {
             (Some(_), Some(_)) => bail!("both {name} and {name}-file are set: give only one"),
             (value, None) => Ok(value.cloned()),
             (None, Some(file)) => {
-                let text = super::read_text(file).with_context(|| format!("cannot read {name}-file"))?;
+                let text = read_text(file).with_context(|| format!("cannot read {name}-file"))?;
                 let line = text.trim_end_matches(['\r', '\n']);
                 ensure!(!line.is_empty(), "{name}-file {} is empty", file.display());
                 Ok(Some(line.into()))

@@ -2,17 +2,7 @@
 
 use std::net::SocketAddr;
 
-use axum::{
-    extract::{Request, State},
-    http::{HeaderMap, header},
-    middleware::Next,
-    response::Response,
-};
-use subtle::ConstantTimeEq;
 use tonic::Status;
-
-use super::Security;
-use crate::settings::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Caller {
@@ -102,48 +92,6 @@ pub fn authorize<T>(request: &tonic::Request<T>, need: Need) -> Result<Caller, S
     caller.may(need).map(|()| caller.clone())
 }
 
-fn unauthenticated() -> Status {
+pub(super) fn unauthenticated() -> Status {
     Status::unauthenticated("the token is missing or wrong: set QUORATE_TOKEN, or give a client certificate")
-}
-
-/// Adds the `Caller` to a request that has a credential. gRPC calls without one end here; HTTP routes judge for
-/// themselves, since they also take the broker's logins.
-pub(super) async fn authenticate(State(security): State<Security>, mut request: Request, next: Next) -> Response {
-    let peer = request.extensions().get::<Peer>();
-    let caller =
-        peer.and_then(|peer| peer.certified.clone().or_else(|| security.token_holder(request.headers(), peer)));
-    let path = request.uri().path();
-    if path.starts_with("/quorate.") || path.starts_with("/grpc.") {
-        // Another site's page can post a form through a browser that holds a certificate, but not with this type.
-        let content_type = request.headers().get(header::CONTENT_TYPE);
-        if !content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
-            return Status::invalid_argument("a gRPC call needs the content type application/grpc").into_http();
-        }
-        if caller.is_none() && !path.starts_with("/grpc.health.") {
-            return unauthenticated().into_http();
-        }
-    }
-    if let Some(caller) = caller {
-        request.extensions_mut().insert(caller);
-    }
-    next.run(request).await
-}
-
-impl Security {
-    fn token_holder(&self, headers: &HeaderMap, peer: &Peer) -> Option<Caller> {
-        let (scheme, given) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let matches = |token: &Option<Secret>| {
-            scheme.eq_ignore_ascii_case("bearer")
-                && token.as_ref().is_some_and(|token| token.expose().as_bytes().ct_eq(given.as_bytes()).into())
-        };
-        let (name, role) = if matches(&self.token) {
-            // Where certificates carry roles, a token that people hold must not pass for a coordinator or an agent.
-            ("token", if self.tls.is_mutual() { Role::Operator } else { Role::Full })
-        } else if matches(&self.read_only_token) {
-            ("read-only token", Role::Viewer)
-        } else {
-            return None;
-        };
-        Some(Caller { name: format!("{name} from {}", peer.address.ip()), role })
-    }
 }

@@ -10,7 +10,7 @@ use std::{
 use axum::extract::Request;
 use tokio::task::{AbortHandle, Id, JoinSet};
 
-use super::Caller;
+use super::access::Caller;
 
 /// When a connection last made a request with a credential. Each of its requests carries this.
 #[derive(Clone, Default)]

@@ -21,10 +21,11 @@ use tonic::service::Routes;
 use tonic_health::server::HealthReporter;
 use tower::ServiceExt;
 
+use super::access::Peer;
 use super::connections::{Connections, LastCall};
-use super::{
-    CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, Peer, STREAM_WINDOW_BYTES, Security, access, tls,
-};
+use super::security::{Security, authenticate};
+use super::tls;
+use super::tuning::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW_BYTES};
 
 /// A further connection displaces the idlest. It leaves room for files under the common limit of 1,024 descriptors.
 const MAX_CONNECTIONS: usize = 512;
@@ -64,7 +65,7 @@ impl Listener {
     /// Serves until `shutdown` resolves, then drops every connection: all calls are safe to repeat.
     pub async fn serve(self, router: Router, shutdown: impl Future) {
         let router = router.layer(axum::middleware::map_request(LastCall::note));
-        let router = router.layer(axum::middleware::from_fn_with_state(self.security.clone(), access::authenticate));
+        let router = router.layer(axum::middleware::from_fn_with_state(self.security.clone(), authenticate));
         let mut shutdown = pin!(shutdown);
         let mut connections = Connections::default();
         loop {

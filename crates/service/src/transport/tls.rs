@@ -14,7 +14,7 @@ use tokio_rustls::{
 };
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use super::{Caller, SecurityArgs};
+use super::access::Caller;
 use crate::settings::read_text;
 
 pub(super) struct Tls {
@@ -26,13 +26,13 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    pub fn load(args: &SecurityArgs) -> anyhow::Result<Tls> {
-        let authority = args.tls_ca_cert_file.as_deref().map(read_certificates).transpose()?;
+    pub fn load(ca_file: Option<&Path>, cert_file: Option<&Path>, key_file: Option<&Path>) -> anyhow::Result<Tls> {
+        let authority = ca_file.map(read_certificates).transpose()?;
         let mut client = match &authority {
             Some((pem, _)) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
             None => ClientTlsConfig::new().with_native_roots(),
         };
-        let (cert_file, key_file) = match (&args.tls_cert_file, &args.tls_key_file) {
+        let (cert_file, key_file) = match (cert_file, key_file) {
             (Some(cert_file), Some(key_file)) => (cert_file, key_file),
             (None, None) => return Ok(Tls { client, acceptor: None, identity: None }),
             _ => bail!("give --tls-cert-file and --tls-key-file together"),

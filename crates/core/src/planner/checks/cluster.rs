@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use quorate_proto::v1::{Inventory, Node, SnapshotKind};
 
-use super::size;
 use crate::planner::{
     causes::{self, Cause},
     declaration::CLASSIC,
-    findings::{Findings, Observation},
+    findings::{Findings, Observation, size},
     host::Host,
     release,
 };

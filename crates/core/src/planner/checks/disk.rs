@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use quorate_proto::v1::{DiskNeed, Move, Staging};
 
-use super::size;
-use crate::planner::{causes, findings::Findings, host::Host};
+use crate::planner::{
+    causes,
+    findings::{Findings, size},
+    host::Host,
+};
 
 /// The broker counts only bodies. This allows for a message's properties, headers and framing.
 const BYTES_A_MESSAGE: u64 = 1024;

@@ -2,11 +2,11 @@
 
 use quorate_proto::v1::{Client, Fence};
 
-use super::moves::over_length_limit;
 use crate::model::Backlog;
 use crate::planner::causes;
 use crate::planner::declaration::{QUORUM, Settings};
 use crate::planner::findings::{Findings, Observation};
+use crate::planner::hazards::over_length_limit;
 use crate::planner::host::{Host, Subject};
 
 pub fn check(host: &Host, findings: &mut Findings) {

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use quorate_proto::v1::{Login, Move, Permissions, Staging};
 
-use super::moves::temporary_name;
 use crate::planner::{
     causes,
     declaration::{Settings, text},
     findings::Findings,
+    hazards::temporary_name,
     host::Host,
     pattern::{Patterns, escape},
 };

@@ -7,7 +7,8 @@ use crate::planner::{
     declaration::{self, CLASSIC, QUORUM},
     findings::{Findings, Observation},
     host::{Host, Subject},
-    policy::{commands, is_behaviour},
+    keys::is_behaviour,
+    remedies::commands,
 };
 
 pub fn check(host: &Host, findings: &mut Findings) {

@@ -10,7 +10,8 @@ use crate::planner::{
     declaration::{self, CLASSIC, QUORUM, Settings},
     findings::Findings,
     host::Host,
-    policy::{commands, is_mirroring},
+    keys::is_mirroring,
+    remedies::commands,
 };
 
 pub fn check(host: &Host, originals: &HashMap<&str, &Declaration>, findings: &mut Findings) {

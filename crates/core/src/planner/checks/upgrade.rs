@@ -9,7 +9,9 @@ use crate::planner::{
     declaration::{CLASSIC, QUORUM, Settings},
     findings::Findings,
     host::{Host, Subject},
-    policy::{EXCHANGE, Layer, commands, is_mirroring},
+    keys::is_mirroring,
+    policy::{EXCHANGE, Layer},
+    remedies::commands,
     selection::Selection,
 };
 

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use quorate_proto::v1::Policy;
 
-use super::{Definition, Layer, Names, companion::exact_patterns, json};
-use crate::planner::{findings::shell_word, host::Host};
+use super::companion::exact_patterns;
+use crate::planner::findings::shell_word;
+use crate::planner::host::Host;
+use crate::planner::keys::Definition;
+use crate::planner::policy::{Layer, Names, json};
 
 /// Sets a policy, in place of any other of its name.
 pub fn set(host: &Host, layer: &Layer, policy: &Policy) -> String {

@@ -1,13 +1,14 @@
 //! What would make a move lose messages, whatever type the queue becomes.
 
+mod copying;
+
 use quorate_proto::v1::{Declaration, Exchange, Queue, Staging};
 
-use super::copying::Copying;
-use super::size;
+use self::copying::Copying;
 use crate::model::{Backlog, LOSSY_FOR_STAGING, temporary_queue_name};
 use crate::planner::causes::{self, Cause};
 use crate::planner::declaration::{self, CLASSIC, QUORUM, Settings, render};
-use crate::planner::findings::{Findings, Observation};
+use crate::planner::findings::{Findings, Observation, size};
 use crate::planner::host::{Host, Subject};
 use crate::planner::routing::{Routes, is_delayed, passes_on, spread};
 

@@ -1,27 +1,19 @@
 //! Which policy and operator policy the broker applies to a queue, and how it merges the two.
 
-pub mod commands;
-pub mod companion;
-
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashSet},
-};
+use std::{cmp::Reverse, collections::HashSet};
 
 use quorate_proto::v1::{Policy, Value, Vhost, value::Kind};
 
 use super::{
     declaration::{CLASSIC, QUORUM, integer, text},
+    keys::{Definition, STREAM_KEYS},
     pattern::Patterns,
     release,
 };
 
-pub type Definition = BTreeMap<String, Value>;
-
 /// Stands where a queue type would, to match an exchange.
 pub const EXCHANGE: &str = "exchange";
 
-const STREAM_KEYS: [&str; 3] = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
 /// Before 3.12.7, only the first three.
 const NOT_FOR_CLASSIC: [&str; 6] = [
     "queue-leader-locator",
@@ -42,27 +34,6 @@ const NOT_FOR_QUORUM: [&str; 9] = [
     "ha-promote-on-failure",
     "queue-master-locator",
 ];
-/// Keys about where and how messages are stored, or about exchanges only.
-const UNSEEN_BY_CLIENTS: [&str; 9] = [
-    "queue-mode",
-    "queue-version",
-    "queue-master-locator",
-    "queue-leader-locator",
-    "max-in-memory-length",
-    "max-in-memory-bytes",
-    "target-group-size",
-    "stream-filter-size-bytes",
-    "alternate-exchange",
-];
-
-pub fn is_mirroring(key: &str) -> bool {
-    key.starts_with("ha-")
-}
-
-/// Whether clients can tell that a queue has this key. A plugin's keys are assumed to matter.
-pub fn is_behaviour(key: &str) -> bool {
-    !is_mirroring(key) && !UNSEEN_BY_CLIENTS.contains(&key) && !STREAM_KEYS.contains(&key)
-}
 
 /// A host's policies, then its operator policies.
 pub struct Policies<'a> {

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use quorate_proto::v1::{Staging, Value};
 use serde_json::{Map, json};
 
-use super::{Layer, is_behaviour, json};
 use crate::planner::{
     causes,
     declaration::{CLASSIC, QUORUM, Settings, integer},
     findings::Findings,
     host::{Host, Subject},
+    keys::is_behaviour,
     pattern::escape,
+    policy::{Layer, json},
     selection::Selection,
 };
 
