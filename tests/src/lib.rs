@@ -11,6 +11,7 @@ mod install;
 mod management;
 mod messages;
 mod node;
+mod partitions;
 mod process;
 mod runs;
 mod sandbox;

@@ -47,7 +47,6 @@ fn every_broker_dies_just_after_a_swap() {
 }
 
 #[test]
-#[ignore = "the other two nodes sometimes split too, which this test does not heal"]
 fn a_partition_during_the_swaps_loses_no_binding() {
     disposable(Shape { configuration: "net_ticktime = 4".into(), ..Shape::default() }, async |cluster| {
         let agents = slow_at(Launch::new(), "agent.swap.declared", 500);
@@ -58,8 +57,7 @@ fn a_partition_during_the_swaps_loses_no_binding() {
         cluster.nodes[2].process.unpause()?;
         // Time for both sides to go on with their swaps.
         tokio::time::sleep(Duration::from_secs(4)).await;
-        cluster.nodes[2].process.kill();
-        cluster.restore_brokers().await?;
+        cluster.heal_partition(2).await?;
         completes(cluster, &backlogs).await.map(drop)
     });
 }

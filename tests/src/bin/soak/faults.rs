@@ -1,5 +1,6 @@
 //! Kills and partitions, and bringing back what they took down.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -36,8 +37,8 @@ pub enum Fault {
 /// A time in which the cluster was not whole.
 pub struct Outage {
     pub time: Range<Instant>,
-    /// The node on the losing side of a partition.
-    pub paused: Option<usize>,
+    /// The nodes on the losing sides of a partition.
+    pub losers: BTreeSet<usize>,
     /// Where the run was when it began.
     pub phase: Phase,
 }
@@ -73,10 +74,10 @@ pub async fn kill_brokers(cluster: &mut Cluster, first: usize, count: usize, pha
     let victims = cluster.nodes.iter_mut().enumerate().filter(|(index, _)| (index + NODES - first) % NODES < count);
     kill(victims.map(|(_, node)| &mut node.process))?;
     cluster.restore_brokers().await?;
-    Ok(Outage { time: began..Instant::now(), paused: None, phase })
+    Ok(Outage { time: began..Instant::now(), losers: BTreeSet::new(), phase })
 }
 
-/// Pauses a node until the others have given it up, lets it run apart from them, and heals the cluster by restarting it.
+/// Pauses a node until the others have given it up, lets it run apart from them, and heals the cluster.
 pub async fn partition(cluster: &mut Cluster, node: usize, phase: Phase) -> Result<Outage> {
     let began = Instant::now();
     cluster.nodes[node].process.pause()?;
@@ -90,9 +91,8 @@ pub async fn partition(cluster: &mut Cluster, node: usize, phase: Phase) -> Resu
     sleep(APART).await;
     paused.process.unpause()?;
     sleep(APART).await;
-    kill([&mut cluster.nodes[node].process])?;
-    cluster.restore_brokers().await?;
-    Ok(Outage { time: began..Instant::now(), paused: Some(node), phase })
+    let losers = cluster.heal_partition(node).await?;
+    Ok(Outage { time: began..Instant::now(), losers, phase })
 }
 
 impl fmt::Display for Fault {

@@ -103,7 +103,7 @@ impl Judge<'_> {
                 && outage.phase >= Phase::Moving
                 && self.history.failed.is_none();
             let overlaps = time.end >= outage.time.start && time.start <= outage.time.end;
-            overlaps && (publish.returned || !only_quorum_queues || outage.paused == Some(publish.node))
+            overlaps && (publish.returned || !only_quorum_queues || outage.losers.contains(&publish.node))
         });
         publish.confirmed && by_operator.is_none() && !by_broker
     }
