@@ -137,6 +137,16 @@ impl Cluster {
         self.ready().await
     }
 
+    /// Kills the coordinator and the agents. From then on they and the CLI are these programs, on the same state.
+    pub fn replace_programs(&mut self, binaries: &Binaries) {
+        self.quorate_processes().for_each(Process::kill);
+        self.coordinator.program = self.coordinator.program.with_path(&binaries.quorate);
+        for agent in &mut self.agents {
+            agent.program = agent.program.with_path(&binaries.agent);
+        }
+        self.binaries = binaries.clone();
+    }
+
     /// Waits until `quorate nodes` succeeds.
     pub async fn ready(&mut self) -> Result<()> {
         let cli = self.cli();

@@ -26,4 +26,5 @@ mod support;
 mod topology;
 mod traffic;
 mod undoing;
+mod upgrade;
 mod web_page;
