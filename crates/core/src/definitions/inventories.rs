@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use quorate_proto::v1::{Inventory, QueueName, Vhost};
 
 use super::{export::Export, import, limits, notes::Notes};
+use crate::model::PROBE_ABILITIES;
 
 pub fn split(mut export: Export, notes: &mut Notes) -> Result<Vec<Inventory>> {
     settle_host_names(&mut export)?;
@@ -15,7 +16,17 @@ pub fn split(mut export: Export, notes: &mut Notes) -> Result<Vec<Inventory>> {
     let inventory = |((vhost, links), foreign_quorum_queues)| {
         limits::check_host(&vhost)?;
         let (vhost, broker_version) = (Some(vhost), broker_version.clone());
-        Ok(Inventory { offline: true, broker_version, foreign_quorum_queues, links, vhost, ..Inventory::default() })
+        // Only agents can migrate what the file describes.
+        let abilities = Some(PROBE_ABILITIES);
+        Ok(Inventory {
+            offline: true,
+            abilities,
+            broker_version,
+            foreign_quorum_queues,
+            links,
+            vhost,
+            ..Inventory::default()
+        })
     };
     hosts.into_iter().zip(foreign).map(inventory).collect()
 }

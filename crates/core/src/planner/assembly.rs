@@ -8,14 +8,19 @@ use super::host::{Host, Subject};
 use super::remedies::companion;
 use super::selection::Selection;
 use super::{checks, estimate};
-use crate::model::Backlog;
 
-const LIMITS: [&str; 5] = [
+const OF_CLOSING: [&str; 2] = [
     "Exclusive queues are deleted when their connections are closed.",
     "A consumer that does not acknowledge loses what is on its way to it when it is closed.",
+];
+const OF_WHOLE_MESSAGES: [&str; 1] =
+    ["A message with a TTL keeps its deadline, and its expiration then shows the time that was left, even if only \
+     its queue gave it that TTL. One that falls due during its move expires when it is put back."];
+const OF_REPUBLISHING: [&str; 4] = [
     "A copied message shows another exchange name on delivery, unless it came through the default exchange.",
     "A copied message's TTL counts from the refill, so it can expire later than it would have, but never earlier.",
     "A copied message loses its BCC keys, which the broker never shows to a consumer.",
+    "A message that was sent by MQTT 5 or AMQP 1.0 keeps only what AMQP 0-9-1 shows of it.",
 ];
 /// What the broker gives no sign of, so that no finding can warn of it.
 const UNSEEN_IN_MIGRATION: [&str; 4] = [
@@ -44,7 +49,7 @@ pub fn unreadable(inventory: &Inventory, findings: &Findings) -> Planned {
     let findings = findings.grouped(|_| false);
     let plan = Plan {
         vhost: inventory.vhost.as_ref().map(|vhost| vhost.name.clone()).unwrap_or_default(),
-        checks: Checklist::Unreadable.sum_up(inventory, &findings),
+        checks: Checklist::Unreadable.sum_up(inventory, &findings, false),
         findings,
         ..Plan::default()
     };
@@ -65,26 +70,32 @@ pub fn assemble(
     let grouped = findings.grouped(|queue| selection.is_chosen(queue));
     let queues = planned_queues(host, selection, &work.moves, &findings);
     let depths_are_known = queues.iter().take(work.moves.len()).all(|queue| queue.messages.is_some());
-    let price = (host.options.reopen() == Reopen::Early).then_some(EARLY_REOPEN_PRICE);
-    let unseen = if list == Checklist::Rollback { &UNSEEN_IN_ROLLBACK[..] } else { &UNSEEN_IN_MIGRATION };
     let plan = Plan {
         vhost: host.vhost.name.clone(),
         ready: grouped.iter().all(|finding| finding.severity() != Severity::Blocker),
-        checks: list.sum_up(host.inventory, &grouped),
+        checks: list.sum_up(host.inventory, &grouped, depths_are_known),
         findings: grouped,
         totals: Some(totals(&queues, host.inventory.offline)),
         queues,
-        disks,
+        // Too little disk for the known backlogs is a finding, but their sum is no upper bound.
+        disks: if depths_are_known { disks } else { Vec::new() },
         estimated_outage: (depths_are_known && !host.inventory.offline)
             .then(|| estimate(&work.moves, host.options.staging()).into()),
         companion_policies: companion::file(host, selection, &findings),
-        limits: LIMITS.into_iter().chain(unseen.iter().copied()).chain(price).map(String::from).collect(),
+        limits: limits(host, list),
         before_upgrade: Vec::new(),
     };
     if !plan.ready {
         work.moves.clear();
     }
     Planned { plan, work }
+}
+
+fn limits(host: &Host, list: Checklist) -> Vec<String> {
+    let copying = if host.abilities.keeps_messages_whole { &OF_WHOLE_MESSAGES[..] } else { &OF_REPUBLISHING };
+    let unseen = if list == Checklist::Rollback { &UNSEEN_IN_ROLLBACK[..] } else { &UNSEEN_IN_MIGRATION };
+    let price = (host.options.reopen() == Reopen::Early).then_some(EARLY_REOPEN_PRICE);
+    [&OF_CLOSING, copying, unseen].concat().into_iter().chain(price).map(String::from).collect()
 }
 
 fn planned_queues(host: &Host, selection: &Selection, moves: &[Move], findings: &Findings) -> Vec<PlannedQueue> {

@@ -1,7 +1,7 @@
 //! Every finding code, with its effect on a run, its summary and its remedy.
 //!
-//! In a remedy, `{vhost}`, `{login}` and `{name}` (the first sample) are filled in, quoted for a shell. A check can
-//! add whole commands below it.
+//! In a remedy, `{vhost}`, `{login}`, `{tags}` (the login's, each with a space) and `{name}` (the first sample) are
+//! filled in, quoted for a shell. A check can add whole commands below it.
 
 /// What a cause does to a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +100,7 @@ causes! {
         "Configure it on every agent, or run with --snapshot none.";
     NOT_ADMINISTRATOR = "not-administrator", Stops,
         "Quorate's login is not an administrator.",
-        "rabbitmqctl set_user_tags {name} administrator impersonator";
+        "rabbitmqctl set_user_tags {name} {tags}administrator";
     PERMISSIONS = "permissions", Stops,
         "Quorate's login lacks permissions that the run needs.",
         "rabbitmqctl set_permissions --vhost {vhost} {name} '.*' '.*' '.*'";
@@ -170,9 +170,14 @@ causes! {
          again.",
         "Leave it classic with --skip-unsuitable.";
     MQTT_SESSION = "mqtt-session", Unsuitable,
-        "The queue keeps an MQTT 5 session or a delayed will, which cannot be copied.",
+        "The queue keeps an MQTT 5 session, whose subscriptions AMQP 0-9-1 cannot carry.",
         "Leave it classic with --skip-unsuitable. With mqtt.durable_queue_type = quorum, new sessions get quorum \
          queues.";
+    DELAYED_WILL = "delayed-will", Unsuitable,
+        "The queue keeps an MQTT device's delayed will. The device takes it back by deleting the queue, and a run \
+         could then restore it.",
+        "Wait until the will is sent or its device reconnects, and delete the queue if it is still there. Or leave it \
+         classic with --skip-unsuitable.";
     UNCOPYABLE = "not-amqp", Unsuitable,
         "The queue has a name or a binding that AMQP 0-9-1 cannot carry, so it could not be declared or bound again.",
         "Leave it classic with --skip-unsuitable.";
@@ -180,9 +185,9 @@ causes! {
         "A queue that cannot be paused may dead-letter into this one while it is being replaced.",
         "Empty the feeding queue first, or remove or accept what keeps it from being drained and refilled.";
     IMPERSONATOR_NEEDED = "impersonator-needed", Unsuitable,
-        "The backlog is too large to browse, and without the impersonator tag one message with another user's user_id \
+        "The backlog cannot be browsed, and without the impersonator tag one message with another user's user_id \
          would undo its whole move.",
-        "Add the tag to Quorate's login: rabbitmqctl set_user_tags {login} administrator impersonator";
+        "Add the tag to Quorate's login: rabbitmqctl set_user_tags {login} {tags}impersonator";
     STAGING_POLICY = "staging-policy", Unsuitable,
         "A policy would let the temporary quorum queue drop messages or expire.",
         "Import the companion policies, which shield temporary queues, or use --staging spool.";
@@ -194,8 +199,9 @@ causes! {
         "Quorum queues have no reject-publish-dlx overflow: a full one would drop its oldest messages instead.",
         "Change the overflow to reject-publish or drop-head, or take drop-head with --accept reject-publish-dlx.";
     MESSAGE_TTL = "message-ttl", UnsuitableUnlessAccepted,
-        "The queue has a message TTL: its messages' clocks start again, and a crash in mid-refill may repeat a few.",
-        "If its messages may expire that much later, add --accept message-ttl. Otherwise migrate it while it is \
+        "The queue has a message TTL. Its messages cannot expire while they are staged, and a node's crash in \
+         mid-refill may repeat a few.",
+        "If they may expire late by the length of the run, add --accept message-ttl. Otherwise migrate it while it is \
          empty, with the same option.";
     QUEUE_EXPIRY = "queue-expiry", UnsuitableUnlessAccepted,
         "The queue expires when unused, and declaring a quorum queue again does not count as use: one that is kept \
@@ -265,7 +271,7 @@ causes! {
         "If it needs replication, have its application declare it durable, not auto-delete, under a name of its own.";
     NO_IMPERSONATOR = "no-impersonator", Warns,
         "Quorate's login lacks the impersonator tag, so a queue holding another user's user_id will stay classic.",
-        "rabbitmqctl set_user_tags {name} administrator impersonator";
+        "rabbitmqctl set_user_tags {name} {tags}impersonator";
     POLICY_TIE = "policy-tie", Warns,
         "Two policies of equal priority match a queue, and which one wins can change whenever a policy is set.",
         "Give the first of the two, which wins today, the higher priority.";
@@ -284,8 +290,12 @@ causes! {
         "A queue that is not migrating dead-letters into one that is, so it is drained and refilled as it was.",
         "Nothing to do. To avoid it, empty that queue first.";
     REBUILT_TTL = "rebuilt-ttl", Warns,
-        "A rebuilt queue has a message TTL: its clocks start again, and a node's crash in mid-refill may repeat a few.",
+        "A rebuilt queue has a message TTL. Its messages cannot expire while they are staged, and a node's crash in \
+         mid-refill may repeat a few.",
         "Nothing to do. To avoid it, empty that queue first.";
+    TTL_RESTARTS = "ttl-restarts", Warns,
+        "A copied message's TTL starts again, so it can wait in this queue for up to twice as long.",
+        "To avoid it, move the queue while it is empty.";
     ENDS_WITH_CLIENTS = "ends-with-clients", Warns,
         "Exclusive and auto-delete queues end when their clients are closed.",
         "Make sure that those clients declare them again when they reconnect.";

@@ -19,6 +19,8 @@ enum Needs {
     Definitions,
     Cluster,
     EveryNode,
+    /// And every node.
+    EveryBacklog,
 }
 
 struct Check {
@@ -47,7 +49,7 @@ static CHECKS: &[Check] = checks! {
     "relaxed_checks_setting", EveryNode, false, [RELAXED_CHECKS], "Relaxed redeclaration checks are on.";
     "boot_definitions", EveryNode, false, [BOOT_DEFINITIONS], "No import at boot stands in the way.";
     "leader_balance", Cluster, false, [LEADER_IMBALANCE], "The balance of leaders does not stand in the way.";
-    "disk_space", EveryNode, true, [DISK], "Every node has enough disk.";
+    "disk_space", EveryBacklog, true, [DISK], "Every node has enough disk.";
     "active_alarms", EveryNode, false, [ALARM], "No node has an alarm.";
     "memory_usage", EveryNode, false, [MEMORY], "Memory use is under the threshold.";
     "no_active_run", Cluster, false, [RUN_ACTIVE], "No other run is active.";
@@ -67,21 +69,30 @@ static CHECKS: &[Check] = checks! {
 };
 
 impl Checklist {
-    pub fn sum_up(self, inventory: &Inventory, findings: &[Finding]) -> Vec<SystemCheck> {
+    pub fn sum_up(self, inventory: &Inventory, findings: &[Finding], depths_are_known: bool) -> Vec<SystemCheck> {
         let made = CHECKS.iter().filter(|check| self != Self::Rollback || check.in_rollback);
-        let mut checks: Vec<_> = made.map(|check| self.outcome(check, inventory, findings)).collect();
+        let mut checks: Vec<_> = made.map(|check| self.outcome(check, inventory, findings, depths_are_known)).collect();
         if self != Self::Rollback {
             checks.push(self.shovel_plugin(inventory));
         }
         checks
     }
 
-    fn outcome(self, check: &Check, inventory: &Inventory, findings: &[Finding]) -> SystemCheck {
+    fn outcome(
+        self,
+        check: &Check,
+        inventory: &Inventory,
+        findings: &[Finding],
+        depths_are_known: bool,
+    ) -> SystemCheck {
         let blockers = findings.iter().filter(|finding| finding.severity() == Severity::Blocker);
         let failures: Vec<_> = blockers.filter(|finding| check.covers(&finding.code)).map(|f| &*f.summary).collect();
         let (status, message) = match self.missing(&check.needs, inventory) {
             _ if !failures.is_empty() => (CheckStatus::Failed, failures.join(" ")),
             Some(why) => (CheckStatus::Unchecked, why.into()),
+            None if check.needs == Needs::EveryBacklog && !depths_are_known => {
+                (CheckStatus::Unchecked, "Not every backlog could be counted.".into())
+            }
             None => (CheckStatus::Passed, check.passed.into()),
         };
         SystemCheck { name: check.name.into(), status: status.into(), message }
@@ -103,7 +114,7 @@ impl Checklist {
             _ if self == Self::Unreadable => Some("The cluster could not be read."),
             Needs::Definitions => None,
             _ if inventory.offline => Some("A definitions file does not show this."),
-            Needs::EveryNode if inventory.nodes.iter().any(|node| node.health.is_none()) => {
+            Needs::EveryNode | Needs::EveryBacklog if inventory.nodes.iter().any(|node| node.health.is_none()) => {
                 Some("Not every node answered.")
             }
             _ => None,

@@ -152,18 +152,26 @@ impl<'a> Findings<'a> {
 
     /// Fills the placeholders in one pass, so that a name that looks like one stays as it is.
     fn remedy(&self, cause: &Cause, name: &str) -> String {
-        let vhost = self.inventory.vhost.as_ref().map_or("", |vhost| &vhost.name);
-        let login = self.inventory.login.as_ref().map_or("", |login| &login.name);
-        let placeholders = [("{vhost}", vhost), ("{login}", login), ("{name}", name)];
+        let login = self.inventory.login.as_ref();
+        let placeholders = [
+            ("{vhost}", shell_name(self.inventory.vhost.as_ref().map(|vhost| vhost.name.as_str()), "VHOST")),
+            ("{login}", shell_name(login.map(|login| login.name.as_str()), "QUORATE_USERNAME")),
+            // Setting a user's tags replaces those that it has.
+            ("{tags}", login.iter().flat_map(|login| &login.tags).map(|tag| shell_word(tag) + " ").collect()),
+            ("{name}", shell_word(name)),
+        ];
         let fill = |part: &str| {
-            let filled = placeholders
-                .iter()
-                .find_map(|(key, value)| Some([part.strip_suffix(key)?, &shell_word(value)].concat()));
+            let filled = placeholders.iter().find_map(|(key, value)| Some([part.strip_suffix(key)?, value].concat()));
             filled.unwrap_or_else(|| part.to_owned())
         };
         let commands = self.commands.get(cause.code).into_iter().flatten().map(|command| format!("\n{command}"));
         cause.remedy.split_inclusive('}').map(fill).chain(commands).collect()
     }
+}
+
+/// A name that is unknown, as a definitions file can leave it, is left to a variable, which has to be set.
+pub fn shell_name(name: Option<&str>, variable: &str) -> String {
+    name.filter(|name| !name.is_empty()).map_or_else(|| format!(r#""${{{variable}:?}}""#), shell_word)
 }
 
 pub fn shell_word(text: &str) -> String {

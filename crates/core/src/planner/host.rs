@@ -1,15 +1,15 @@
 //! One virtual host, indexed for the checks: each queue as it is, and as it would become.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
 use quorate_proto::v1::{
-    Binding, Consumer, Declaration, Depth, Exchange, Inventory, NodeHealth, Options, Policy, Queue, Reason, Vhost,
+    Abilities, Binding, Consumer, Declaration, Depth, Exchange, Inventory, NodeHealth, Options, Policy, Queue, Reason,
+    Vhost,
 };
 
 use super::causes::Cause;
 use super::declaration::{self, CLASSIC, QUORUM};
-use super::findings::{Observation, shell_word};
+use super::findings::{Observation, shell_name};
 use super::options::Thresholds;
 use super::policy::{Matches, Policies};
 use crate::model::Backlog;
@@ -19,6 +19,7 @@ pub struct Host<'a> {
     pub options: &'a Options,
     pub thresholds: &'a Thresholds,
     pub vhost: &'a Vhost,
+    pub abilities: Abilities,
     pub policies: Policies<'a>,
     /// In order of name.
     pub subjects: Vec<Subject<'a>>,
@@ -40,12 +41,7 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Host<'a> {
-    pub fn new(inventory: &'a Inventory, options: &'a Options, thresholds: &'a Thresholds) -> Self {
-        static NO_VHOST: LazyLock<Vhost> = LazyLock::new(Vhost::default);
-        Self::of(inventory.vhost.as_ref().unwrap_or(&NO_VHOST), inventory, options, thresholds)
-    }
-
-    pub fn of(vhost: &'a Vhost, inventory: &'a Inventory, options: &'a Options, thresholds: &'a Thresholds) -> Self {
+    pub fn new(vhost: &'a Vhost, inventory: &'a Inventory, options: &'a Options, thresholds: &'a Thresholds) -> Self {
         let policies = Policies::new(vhost).of_release(&inventory.broker_version);
         let mut queues: Vec<_> = vhost.queues.iter().collect();
         queues.sort_by_key(|queue| &queue.name);
@@ -72,7 +68,9 @@ impl<'a> Host<'a> {
             }
         }
         let exchanges = vhost.exchanges.iter().map(|exchange| (exchange.name.as_str(), exchange)).collect();
-        Self { inventory, options, thresholds, vhost, policies, subjects, queue_ids, exchanges }
+        // An adapter that states no abilities has none.
+        let abilities = inventory.abilities.unwrap_or_default();
+        Self { inventory, options, thresholds, vhost, abilities, policies, subjects, queue_ids, exchanges }
     }
 
     /// Aims every eligible queue at a quorum queue.
@@ -107,14 +105,18 @@ impl<'a> Host<'a> {
         self.healths().map(|(_, health)| health.memory_limit / 4).fold(self.thresholds.memory_budget, u64::min)
     }
 
+    /// The largest backlog that is browsed. None if the adapter cannot browse.
+    pub fn browse_limit(&self) -> Option<u64> {
+        self.abilities.browses.then_some(self.thresholds.browse_limit)
+    }
+
     /// Whether the login is known to lack the tag.
     pub fn login_lacks(&self, tag: &str) -> bool {
         self.inventory.login.as_ref().is_some_and(|login| !login.tags.iter().any(|held| held == tag))
     }
 
-    /// The name for a command. One that a definitions file leaves out is left to a variable, which has to be set.
     pub fn shell_name(&self) -> String {
-        if self.vhost.name.is_empty() { r#""${VHOST:?}""#.into() } else { shell_word(&self.vhost.name) }
+        shell_name(Some(&self.vhost.name), "VHOST")
     }
 
     /// The broker shows an unset default as "undefined".

@@ -43,10 +43,10 @@ use selection::Selection;
 /// Plans the migration of the inventory's virtual host.
 pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -> Planned {
     let mut findings = Findings::new(inventory, options, thresholds);
-    if checks::cluster::is_unreadable(inventory, &mut findings) {
+    let Some(vhost) = checks::cluster::readable(inventory, &mut findings) else {
         return assembly::unreadable(inventory, &findings);
-    }
-    let mut host = Host::new(inventory, options, thresholds);
+    };
+    let mut host = Host::new(vhost, inventory, options, thresholds);
     host.target_quorum();
 
     checks::cluster::check_nodes(inventory, &mut findings);
@@ -73,12 +73,12 @@ pub fn plan_rollback(inventory: &Inventory, migrated: &[Move], options: &Options
     options.accept.extend(harmless.map(|cause| cause.code.to_owned()));
     let options = &options;
     let mut findings = Findings::new(inventory, options, thresholds);
-    if checks::cluster::is_unreadable(inventory, &mut findings) {
+    let Some(vhost) = checks::cluster::readable(inventory, &mut findings) else {
         return assembly::unreadable(inventory, &findings);
-    }
+    };
     let originals: HashMap<_, _> =
         migrated.iter().filter_map(|past| Some((past.queue.as_str(), past.source.as_ref()?))).collect();
-    let mut host = Host::new(inventory, options, thresholds);
+    let mut host = Host::new(vhost, inventory, options, thresholds);
     host.target_originals(&originals);
 
     checks::cluster::check_nodes(inventory, &mut findings);
@@ -98,6 +98,7 @@ fn plan_moves(host: &Host, findings: &mut Findings) -> (Selection, Work) {
     if !work.moves.is_empty() {
         checks::cluster::check_releases(host, findings);
         checks::fence::check(host, findings);
+        checks::republishing::check(host, &work.moves, findings);
         checks::links::check_fragile(host, findings);
     }
     (selection, work)

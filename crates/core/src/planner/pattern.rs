@@ -7,8 +7,6 @@ use std::cell::Cell;
 
 use pcre2::bytes::{Regex, RegexBuilder};
 
-use crate::model::Backlog;
-
 /// A tenth of the broker's own limit on backtracking, past which it takes a name not to match.
 const LIMIT: &str = "(*LIMIT_MATCH=1000000)";
 

@@ -10,7 +10,6 @@ use super::groups::Groups;
 use super::hazards::Hazards;
 use super::host::Host;
 use super::routing::{Routes, spread};
-use crate::model::Backlog;
 
 /// Each list is by queue id.
 pub struct Selection {

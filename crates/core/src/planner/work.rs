@@ -10,7 +10,6 @@ use super::findings::Findings;
 use super::host::{Host, Subject};
 use super::selection::Selection;
 use super::{estimate, placement};
-use crate::model::Backlog;
 
 pub fn build(host: &Host, selection: &Selection, findings: &Findings) -> Work {
     let migrating = host.candidates().filter(|(subject, _)| selection.migrating[subject.id]);
@@ -49,20 +48,21 @@ fn one_move(host: &Host, subject: &Subject, target: &Declaration, group: u32) ->
         && group == 0
         && !either(Declaration::has_length_limit)
         && !either(Declaration::has_single_active_consumer);
+    let is_small_enough = subject.memory_cost().zip(host.browse_limit()).is_some_and(|(cost, limit)| cost <= limit);
     let mut step = Move {
         queue: subject.name().into(),
         source: Some(subject.now.clone()),
         target: Some(target.clone()),
         bindings: subject.bindings.iter().copied().cloned().collect(),
         fragile_exchanges: fragile_exchanges(host, subject),
-        // An unknown depth blocks the plan, so these zeros never reach the executor.
+        // With an unknown depth a plan is blocked or offline, and shows no figure that rests on these zeros.
         messages: subject.messages().unwrap_or(0),
         bytes: subject.bytes().unwrap_or(0),
         redelivered: subject.queue.depth.map_or(0, |depth| depth.redelivered),
         source_node: subject.queue.leader.clone(),
         target_node: subject.queue.leader.clone(),
         group,
-        browsable: group == 0 && !has_ttl && subject.memory_cost().is_some_and(|it| it <= host.thresholds.browse_limit),
+        browsable: group == 0 && !has_ttl && is_small_enough,
         drain_early: may_be_overtaken && !has_ttl && subject.consumers.is_empty() && subject.may_hold_messages(),
         refill_late: may_be_overtaken,
         ..Move::default()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quorate_proto::v1::{Inventory, Node, SnapshotKind};
+use quorate_proto::v1::{Inventory, Node, SnapshotKind, Vhost};
 
 use crate::planner::{
     causes::{self, Cause},
@@ -16,8 +16,20 @@ const SUPPORTED: &str = "3.12 or 3.13";
 /// The imbalance that is worth a warning when the operator has set no limit.
 const NOTABLE_SKEW: f64 = 1.6;
 
-/// Whether the inventory says too little to plan from. If so, the one reason is now a finding.
-pub fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
+/// The virtual host, unless the inventory says too little to plan from. The one reason is then a finding.
+pub fn readable<'a>(inventory: &'a Inventory, findings: &mut Findings) -> Option<&'a Vhost> {
+    if is_unreadable(inventory, findings) {
+        return None;
+    }
+    // A binding that leads nowhere would be left out of its queue's move.
+    let vhost = inventory.vhost.as_ref().filter(|vhost| vhost.bindings.iter().all(|it| it.destination.is_some()));
+    if vhost.is_none() {
+        findings.add(causes::AGENT_NOT_READY.on("cluster", "all nodes").measured("the inventory is incomplete"));
+    }
+    vhost
+}
+
+fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
     let of_nodes = inventory.nodes.iter().filter_map(|node| Some(&node.health.as_ref()?.broker_version));
     let mut versions = [&inventory.broker_version].into_iter().chain(of_nodes);
     if let Some((version, cause)) = versions.find_map(|version| Some((version, unsupported(version)?))) {

@@ -2,7 +2,6 @@
 
 use quorate_proto::v1::{Client, Fence};
 
-use crate::model::Backlog;
 use crate::planner::causes;
 use crate::planner::declaration::{QUORUM, Settings};
 use crate::planner::findings::{Findings, Observation};
@@ -10,15 +9,12 @@ use crate::planner::hazards::over_length_limit;
 use crate::planner::host::{Host, Subject};
 
 pub fn check(host: &Host, findings: &mut Findings) {
-    if host.vhost.tracing {
-        findings.add(causes::TRACING.on("virtual host", &host.vhost.name));
-    }
     closing(host).for_each(|seen| findings.add(seen));
     if host.options.fence() != Fence::Broker {
         return;
     }
     for vhost in &host.inventory.other_vhosts {
-        let other = Host::of(vhost, host.inventory, host.options, host.thresholds);
+        let other = Host::new(vhost, host.inventory, host.options, host.thresholds);
         for mut seen in closing(&other).chain(other.subjects.iter().filter_map(expires)) {
             seen.sample.name += &format!(" in virtual host {}", vhost.name);
             findings.add(seen);

@@ -29,9 +29,6 @@ pub fn check(host: &Host, moves: &[Move], findings: &mut Findings) {
     if moves.is_empty() {
         return;
     }
-    if host.login_lacks("impersonator") && moves.iter().any(|step| step.messages > 0) {
-        findings.add(causes::NO_IMPERSONATOR.on("user", &login.name));
-    }
     let refused = match &login.permissions {
         Some(permissions) => refused_resources(host, permissions, moves),
         None => vec!["no access to the virtual host".into()],
@@ -53,7 +50,11 @@ fn refused_resources(host: &Host, permissions: &Permissions, moves: &[Move]) -> 
         rights.iter().for_each(|&right| of_name[right] = true);
     };
     need("", WRITE);
-    need(PRIVATE_EXCHANGE, ALL);
+    // They route the messages that are published again, and keep auto-delete exchanges alive.
+    let keeps_alive = moves.iter().flat_map(|step| &step.fragile_exchanges).any(|exchange| exchange.auto_delete);
+    if keeps_alive || !host.abilities.keeps_messages_whole {
+        need(PRIVATE_EXCHANGE, ALL);
+    }
     for (position, step) in moves.iter().enumerate() {
         need(&step.queue, ALL);
         step.bindings.iter().for_each(|binding| need(&binding.source, READ));

@@ -10,5 +10,6 @@ pub mod policies;
 pub mod queues;
 pub mod redeclaration;
 pub mod replicas;
+pub mod republishing;
 pub mod rollback;
 pub mod upgrade;

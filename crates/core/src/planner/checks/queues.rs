@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use quorate_proto::v1::Declaration;
 
-use crate::model::Backlog;
 use crate::planner::causes;
 use crate::planner::declaration::{Settings, is_dropped, render};
 use crate::planner::findings::{Findings, Observation};

@@ -52,12 +52,12 @@ fn check_declarers(host: &Host, findings: &mut Findings) {
     if host.candidates().next().is_none() {
         return;
     }
-    let login = host.inventory.login.as_ref().map_or("", |login| &login.name);
+    let login = host.inventory.login.as_ref().map(|login| login.name.as_str());
     let others = host.subjects.iter().filter(|subject| subject.now.r#type == QUORUM && subject.target.is_none());
     let declarers: BTreeMap<_, _> =
         others.map(|subject| (subject.queue.declared_by.as_str(), subject.name())).collect();
     // Quorate's own login has declared the queues of earlier runs.
-    for (user, queue) in declarers.into_iter().filter(|(user, _)| !user.is_empty() && *user != login) {
+    for (user, queue) in declarers.into_iter().filter(|(user, _)| !user.is_empty() && Some(*user) != login) {
         let read = host.candidates().find(|(subject, _)| subject.consumers.iter().any(|reader| reader.user == user));
         let reads = read.map(|(subject, _)| format!(", and consumes {}", subject.name())).unwrap_or_default();
         let measured = format!("declared the quorum queue {queue}{reads}");

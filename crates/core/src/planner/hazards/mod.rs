@@ -1,14 +1,15 @@
 //! What would make a move lose messages, whatever type the queue becomes.
 
-mod copying;
+mod rebinding;
+mod republishing;
 
 use quorate_proto::v1::{Declaration, Exchange, Queue, Staging};
 
-use self::copying::Copying;
-use crate::model::{Backlog, LOSSY_FOR_STAGING, temporary_queue_name};
+use self::republishing::Republishing;
+use crate::model::{LOSSY_FOR_STAGING, temporary_queue_name};
 use crate::planner::causes::{self, Cause};
 use crate::planner::declaration::{self, CLASSIC, QUORUM, Settings, render};
-use crate::planner::findings::{Findings, Observation, size};
+use crate::planner::findings::{Findings, Observation};
 use crate::planner::host::{Host, Subject};
 use crate::planner::routing::{Routes, is_delayed, passes_on, spread};
 
@@ -19,7 +20,8 @@ pub struct Hazards<'a> {
     host: &'a Host<'a>,
     /// By queue id: an exchange that reaches the queue with no client connected.
     feeds: Vec<Option<&'a Exchange>>,
-    copying: Copying<'a>,
+    /// Absent when the adapter keeps messages whole.
+    republishing: Option<Republishing<'a>>,
 }
 
 impl<'a> Hazards<'a> {
@@ -30,14 +32,17 @@ impl<'a> Hazards<'a> {
             spread(&routes.edges, starts, |node| delayed || host.subjects.get(node).is_none_or(|s| passes_on(s, true)))
         });
         let feeds = delayed.into_iter().zip(from_broker).map(|(one, other)| one.or(other)).collect();
-        Self { host, feeds, copying: Copying::new(host, routes) }
+        let republishing = (!host.abilities.keeps_messages_whole).then(|| Republishing::new(host, routes));
+        Self { host, feeds, republishing }
     }
 
     pub fn check(&self, findings: &mut Findings) {
         for (subject, target) in self.host.candidates() {
             self.of(subject, target).for_each(|seen| findings.add_for(subject.id, seen));
         }
-        self.copying.prescribe(findings);
+        if let Some(republishing) = &self.republishing {
+            republishing.prescribe(findings);
+        }
     }
 
     /// Why a queue cannot be drained, declared again as it is and refilled.
@@ -66,19 +71,12 @@ impl<'a> Hazards<'a> {
             over_length_limit(subject, target, &causes::LENGTH_LIMIT),
             backlog.map(|count| subject.shows(&causes::ZERO_TTL).measured(format!("{count} messages"))),
             feed.map(|from| subject.shows(&causes::CONNECTIONLESS_FEED).measured(format!("fed by {}", from.name))),
-            self.needs_impersonator(subject),
             self.lossy_staging(subject),
         ]
         .into_iter()
         .flatten()
-        .chain(self.copying.of(subject, target))
-    }
-
-    fn needs_impersonator(&self, subject: &Subject) -> Option<Observation> {
-        let limit = self.host.thresholds.browse_limit;
-        let cost = subject.memory_cost().filter(|&cost| cost > limit)?;
-        let seen = subject.shows(&causes::IMPERSONATOR_NEEDED).measured(size(cost)).limit(size(limit));
-        self.host.login_lacks("impersonator").then_some(seen)
+        .chain(rebinding::of(self.host, subject))
+        .chain(self.republishing.as_ref().map(|it| it.of(subject, target)).into_iter().flatten())
     }
 
     fn lossy_staging(&self, subject: &Subject) -> Option<Observation> {

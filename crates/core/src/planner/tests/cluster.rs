@@ -2,7 +2,7 @@ use quorate_proto::v1::*;
 use serde_json::json;
 
 use super::fixture::Setup;
-use crate::planner::validate;
+use crate::planner::{plan, validate};
 
 fn loaded() -> Setup {
     let mut setup = Setup::new();
@@ -28,6 +28,26 @@ fn an_unreadable_cluster_gets_one_finding_and_no_passed_check() {
         assert_eq!(plan.findings.iter().map(|finding| &finding.code).collect::<Vec<_>>(), [code]);
         assert!(!plan.ready && plan.checks.iter().all(|check| check.status() != CheckStatus::Passed));
     }
+}
+
+#[test]
+fn an_incomplete_inventory_is_not_an_empty_virtual_host() {
+    let mut setup = loaded();
+    let without_vhost = plan(&setup.inventory, &setup.options, &setup.thresholds);
+    assert_eq!(without_vhost.codes(Severity::Blocker), ["agent-not-ready"]);
+    setup.vhost.bindings.push(Binding::default());
+    assert_eq!(setup.blockers(), ["agent-not-ready"]);
+}
+
+#[test]
+fn a_remedy_keeps_the_tags_that_the_login_has() {
+    let mut setup = loaded();
+    setup.login().tags = vec!["monitoring".into()];
+    let planned = setup.plan();
+    assert_eq!(
+        planned.finding("not-administrator").remedy,
+        "rabbitmqctl set_user_tags operator monitoring administrator"
+    );
 }
 
 #[test]
@@ -117,7 +137,7 @@ fn a_state_directory_on_its_own_disk_needs_room_only_for_spools() {
 #[test]
 fn the_login_needs_the_temporary_names_only_when_they_are_used() {
     let mut setup = loaded();
-    setup.inventory.login.as_mut().unwrap().permissions.as_mut().unwrap().configure = "^(orders|quorate\\.)".into();
+    setup.login().permissions.as_mut().unwrap().configure = "^(orders|quorate\\.)".into();
     assert!(setup.plan().plan.ready);
     setup.options.set_staging(Staging::Queue);
     assert_eq!(setup.blockers(), ["permissions"]);

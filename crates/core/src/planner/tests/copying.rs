@@ -5,7 +5,7 @@ use super::fixture::{Setup, dead_letters_to};
 
 #[test]
 fn a_shovel_that_follows_exchanges_blocks_only_where_messages_may_be_copied() {
-    let mut setup = Setup::new();
+    let mut setup = Setup::republishing();
     setup.queue("outbox", 0, json!({}));
     let queue = Some(QueueName { vhost: "shop".into(), name: "outbox".into() });
     setup.inventory.shovel_sources.push(ShovelSource {
@@ -39,12 +39,12 @@ fn a_delayed_will_and_an_overlong_name_stay_classic() {
     let mut setup = Setup::new();
     setup.queue("mqtt-will-door", 1, json!({}));
     setup.queue(&format!("mqtt-subscription-{}qos1", "d".repeat(250)), 1, json!({}));
-    assert_eq!(setup.blockers(), ["mqtt-session", "not-amqp"]);
+    assert_eq!(setup.blockers(), ["delayed-will", "not-amqp"]);
 }
 
 #[test]
 fn death_counts_that_would_start_again_block_queues_in_a_retry_loop() {
-    let mut setup = Setup::new();
+    let mut setup = Setup::republishing();
     setup.health(0).death_counts_restart = true;
     setup.queue("work", 1, dead_letters_to("plain-retry"));
     setup.queue("plain-retry", 0, json!({}));

@@ -3,6 +3,7 @@
 use quorate_proto::v1::*;
 use serde_json::{Value as Json, json};
 
+use crate::model::PROBE_ABILITIES;
 use crate::planner::{Planned, Thresholds, plan, policy::Policies};
 
 pub struct Setup {
@@ -35,16 +36,34 @@ impl Setup {
         };
         let login = Login {
             name: "operator".into(),
-            tags: vec!["administrator".into(), "impersonator".into()],
+            tags: vec!["administrator".into()],
             permissions: Some(Permissions { configure: ".*".into(), write: ".*".into(), read: ".*".into() }),
             ..Default::default()
         };
         let nodes = ["a", "b", "c"].map(node).into();
-        let inventory = Inventory { broker_version: "3.13.7".into(), nodes, login: Some(login), ..Default::default() };
+        let inventory = Inventory {
+            broker_version: "3.13.7".into(),
+            nodes,
+            login: Some(login),
+            abilities: Some(PROBE_ABILITIES),
+            ..Default::default()
+        };
         let vhost = Vhost { name: "shop".into(), ..Default::default() };
         let mut setup = Self { inventory, vhost, options: Options::default(), thresholds: Thresholds::default() };
         setup.policy("mirror", "^(?!plain)", "queues", 0, json!({"ha-mode": "all"}));
         setup
+    }
+
+    /// Reached by an adapter that has no abilities, with the login that it needs.
+    pub fn republishing() -> Self {
+        let mut setup = Self::new();
+        setup.inventory.abilities = None;
+        setup.login().tags.push("impersonator".into());
+        setup
+    }
+
+    pub fn login(&mut self) -> &mut Login {
+        self.inventory.login.as_mut().unwrap()
     }
 
     /// A durable classic queue of 100-byte messages. Leaders go round the nodes.

@@ -1,5 +1,6 @@
 //! The planner's rules, on made-up inventories. The end-to-end tests hold them against a real broker.
 
+mod abilities;
 mod cluster;
 mod copying;
 mod fixture;

@@ -21,7 +21,10 @@ fn an_unknown_depth_is_not_an_empty_queue() {
     let mut setup = Setup::new();
     setup.queue("silent", 0, json!({})).depth = None;
     assert_eq!(setup.blockers(), ["depth-unknown"]);
-    assert_eq!(setup.plan().plan.estimated_outage, None);
+    let plan = setup.plan().plan;
+    assert_eq!((plan.estimated_outage, plan.disks), (None, Vec::new()));
+    let disk_space = plan.checks.iter().find(|check| check.name == "disk_space").unwrap();
+    assert_eq!(disk_space.status(), CheckStatus::Unchecked);
 }
 
 #[test]
@@ -61,17 +64,6 @@ fn a_full_queue_moves_and_an_overfull_one_does_not() {
 }
 
 #[test]
-fn the_impersonator_tag_blocks_only_what_cannot_be_browsed() {
-    let mut setup = Setup::new();
-    setup.inventory.login.as_mut().unwrap().tags.pop();
-    setup.queue("browsed", 300_000, json!({}));
-    assert!(setup.plan().plan.ready);
-    assert_eq!(setup.plan().codes(Severity::Warning), ["no-impersonator"]);
-    setup.queue("consumed", 20_000_000, json!({}));
-    assert_eq!(setup.blockers(), ["impersonator-needed"]);
-}
-
-#[test]
 fn the_broker_wide_fence_looks_at_other_hosts() {
     let mut other = Setup::new();
     other.vhost.name = "other".into();
@@ -108,7 +100,7 @@ fn the_plan_ends_with_what_is_left_before_the_upgrade() {
 
 #[test]
 fn what_clients_were_seen_to_do_is_judged_only_before_the_fence() {
-    let mut setup = Setup::new();
+    let mut setup = Setup::republishing();
     setup.accept(&["queue-expiry"]);
     setup.queue("unread", 5, json!({"x-expires": 1000}));
     setup.queue("single", 5, json!({"x-single-active-consumer": true}));

@@ -3,7 +3,6 @@ use quorate_proto::v1::*;
 use serde_json::json;
 
 use super::fixture::{Setup, dead_letters_to};
-use crate::model::Backlog;
 use crate::planner::{Thresholds, estimate, plan_rollback};
 
 #[test]
@@ -87,7 +86,7 @@ fn a_rollback_restores_the_declaration_and_is_blocked_only_by_loss() {
 
 #[test]
 fn a_rollback_names_who_may_declare_quorum_queues() {
-    let mut setup = Setup::new();
+    let mut setup = Setup::republishing();
     setup.queue("orders", 5, json!({"x-queue-type": "undefined"}));
     let migrated = setup.plan().work.moves;
     setup.vhost.queues[0].r#type = "quorum".into();

@@ -1,39 +1,22 @@
-//! What goes wrong because a move publishes each message again, and makes each binding again.
+//! What goes wrong where an adapter publishes each message again.
 
 use std::collections::{BTreeSet, HashMap};
 
-use quorate_proto::v1::{Argument, Binding, Declaration, ShovelSource};
+use quorate_proto::v1::{Declaration, ShovelSource};
 
 use crate::planner::{
     causes,
     declaration::Settings,
-    findings::{Findings, Observation},
+    findings::{Findings, Observation, size},
     host::{Host, Subject},
     routing::{Routes, spread},
 };
 
-/// AMQP's limit on a name or a key.
-const MAX_SHORT_STRING: usize = 255;
-const HISTORY_EXCHANGES: [&str; 2] = ["x-recent-history", "x-lvc"];
-/// The types that a queue can be bound to again with no other effect, or that another check looks after.
-const KNOWN_EXCHANGES: [&str; 11] = [
-    "direct",
-    "fanout",
-    "headers",
-    "topic",
-    "x-consistent-hash",
-    "x-delayed-message",
-    "x-federation-upstream",
-    "x-jms-topic",
-    "x-local-random",
-    "x-modulus-hash",
-    "x-random",
-];
 const STOP_OVERWRITING: &str = "rabbitmqctl eval 'K = {rabbit, incoming_message_interceptors}, \
                                 rpc:multicall(persistent_term, put, \
                                 [K, [{N, false} || {N, _} <- persistent_term:get(K, [])]]).'";
 
-pub struct Copying<'a> {
+pub struct Republishing<'a> {
     host: &'a Host<'a>,
     /// By queue name.
     shovels: HashMap<&'a str, Vec<&'a ShovelSource>>,
@@ -45,7 +28,7 @@ pub struct Copying<'a> {
     may_be_filled: Vec<bool>,
 }
 
-impl<'a> Copying<'a> {
+impl<'a> Republishing<'a> {
     pub fn new(host: &'a Host<'a>, routes: &Routes) -> Self {
         let mut shovels: HashMap<_, Vec<_>> = HashMap::new();
         for source in &host.inventory.shovel_sources {
@@ -79,11 +62,8 @@ impl<'a> Copying<'a> {
     pub fn of(&self, subject: &Subject, target: &Declaration) -> Vec<Observation> {
         let counts_retries = self.gets_dead_letters[subject.id] && target.setting("dead-letter-exchange").is_some();
         let mut found = self.misrouted(subject);
-        found.extend(subject.bindings.iter().filter_map(|binding| self.rebinding(subject, binding)));
         let others = [
-            // A delayed will is a message whose TTL ends no later than its queue does.
-            subject.name().starts_with("mqtt-will-").then(|| subject.shows(&causes::MQTT_SESSION).measured("a will")),
-            too_long(subject, "its name", subject.name()),
+            self.needs_impersonator(subject),
             (!self.interceptors.is_empty())
                 .then(|| subject.shows(&causes::INTERCEPTOR).measured(self.interceptors.join(", "))),
             (self.death_counts_restart && counts_retries).then(|| subject.shows(&causes::DEATH_COUNT)),
@@ -91,6 +71,14 @@ impl<'a> Copying<'a> {
         ];
         found.extend(others.into_iter().flatten());
         found
+    }
+
+    /// A browse leaves the queue whole when a message is refused. What was consumed would have to go back.
+    fn needs_impersonator(&self, subject: &Subject) -> Option<Observation> {
+        let limit = self.host.browse_limit().unwrap_or(0);
+        let cost = subject.memory_cost().filter(|&cost| cost > limit)?;
+        let seen = subject.shows(&causes::IMPERSONATOR_NEEDED).measured(size(cost)).limit(size(limit));
+        self.host.login_lacks("impersonator").then_some(seen)
     }
 
     fn misrouted(&self, subject: &Subject) -> Vec<Observation> {
@@ -109,26 +97,6 @@ impl<'a> Copying<'a> {
         defined_here.chain(defined_elsewhere).collect()
     }
 
-    fn rebinding(&self, subject: &Subject, binding: &Binding) -> Option<Observation> {
-        // An export shows only one of the two arguments that MQTT 5 gives a binding.
-        let is_opaque = |argument: &Argument| match self.host.inventory.offline {
-            true => is_session(subject) && argument.name == "x-binding-key",
-            false => argument.encoded.is_empty(),
-        };
-        if binding.arguments.iter().any(is_opaque) {
-            let cause = if is_session(subject) { &causes::MQTT_SESSION } else { &causes::UNCOPYABLE };
-            return Some(subject.shows(cause).measured(format!("bound to {}", binding.source)));
-        }
-        too_long(subject, "a binding's key", &binding.routing_key).or_else(|| {
-            let (cause, kind) = match self.host.exchanges.get(binding.source.as_str())?.r#type.as_str() {
-                kind if KNOWN_EXCHANGES.contains(&kind) => return None,
-                kind if HISTORY_EXCHANGES.contains(&kind) => (&causes::HISTORY_EXCHANGE, kind),
-                kind => (&causes::UNKNOWN_EXCHANGE, kind),
-            };
-            Some(subject.shows(cause).measured(format!("bound to {}, of type {kind}", binding.source)))
-        })
-    }
-
     /// The header is made from a delivery's exchange, which only a message from the default exchange keeps.
     fn stomp_reader(&self, subject: &Subject) -> Option<String> {
         if subject.bindings.is_empty() || self.host.thresholds.admitted {
@@ -138,13 +106,4 @@ impl<'a> Copying<'a> {
         let stored = || subject.name().starts_with("stomp-subscription-").then(|| "a durable subscription".into());
         connected.map(|consumer| format!("read by {}", consumer.connection)).or_else(stored)
     }
-}
-
-fn is_session(subject: &Subject) -> bool {
-    subject.name().starts_with("mqtt-subscription-")
-}
-
-fn too_long(subject: &Subject, what: &str, text: &str) -> Option<Observation> {
-    let seen = || subject.shows(&causes::UNCOPYABLE).measured(format!("{what} has {} bytes", text.len()));
-    (text.len() > MAX_SHORT_STRING).then(|| seen().limit(MAX_SHORT_STRING))
 }
