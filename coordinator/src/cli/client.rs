@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use quorate_proto::v1::Run;
 use quorate_proto::v1::coordinator_service_client::CoordinatorServiceClient;
 use quorate_service::MAX_MESSAGE_BYTES;
 use quorate_service::transport::{Connection, explain};
@@ -9,6 +10,7 @@ use tonic::{Code, Response, Status};
 
 use super::arguments::ClientArgs;
 use super::output::{Exit, Failure};
+use crate::report::CheckedRun;
 
 pub struct Client {
     service: CoordinatorServiceClient<Connection>,
@@ -28,6 +30,14 @@ impl Client {
 
     pub fn reply<T>(&self, outcome: Result<Response<T>, Status>) -> Result<T, Failure> {
         outcome.map(Response::into_inner).map_err(|status| self.failure(&status))
+    }
+
+    pub fn run(&self, run: Option<Run>) -> Result<CheckedRun, Failure> {
+        CheckedRun::required(run).map_err(|status| self.failure(&status))
+    }
+
+    pub fn runs(&self, runs: Vec<Run>) -> Result<Vec<CheckedRun>, Failure> {
+        CheckedRun::all(runs).map_err(|status| self.failure(&status))
     }
 
     pub fn failure(&self, status: &Status) -> Failure {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use quorate_core::model::RunRules;
-use quorate_proto::v1::{QueueProgress, Run, RunStatus, WatchRunRequest};
+use quorate_proto::v1::{QueueProgress, RunStatus, WatchRunRequest};
 use quorate_service::transport::explain;
 use serde::Serialize;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 use super::client::{Client, is_lost};
 use super::output::{Exit, Failure, note};
 use super::progress::Progress;
-use crate::report;
+use crate::report::{self, CheckedRun};
 
 pub const RETRY_DELAY: Duration = Duration::from_millis(200);
 /// A coordinator that has not answered yet may be starting, or the address may be wrong.
@@ -23,10 +23,10 @@ const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(5);
 /// A coordinator that lost its state needs a while to learn of the run from the agents.
 const FORGOTTEN_PATIENCE: Duration = Duration::from_secs(120);
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Followed {
     #[serde(flatten)]
-    pub run: Run,
+    pub run: CheckedRun,
     pub queues: Vec<QueueProgress>,
 }
 
@@ -45,14 +45,15 @@ impl Followed {
 }
 
 /// Follows runs that the coordinator has just accepted, in turn, until one does not succeed.
-pub async fn accepted(client: &Client, runs: Vec<Run>, detach: bool) -> Result<(Vec<Followed>, Exit), Failure> {
+pub async fn accepted(client: &Client, runs: Vec<CheckedRun>, detach: bool) -> Result<(Vec<Followed>, Exit), Failure> {
     let mut runs: Vec<_> = runs.into_iter().map(|run| Followed { run, queues: Vec::new() }).collect();
     if detach {
         return Ok((runs, Exit::Success));
     }
     let mut ctrl_c = ctrl_c()?;
     for index in 0..runs.len() {
-        let exit = follow(client, &mut runs[index], true, &mut ctrl_c).await?;
+        runs[index] = follow(client, &runs[index].run.id, true, &mut ctrl_c).await?;
+        let exit = runs[index].exit();
         if exit != Exit::Success {
             for left in runs.drain(index + 1..) {
                 note(&format!("Virtual host {} was not started.", left.run.vhost));
@@ -65,9 +66,8 @@ pub async fn accepted(client: &Client, runs: Vec<Run>, detach: bool) -> Result<(
 }
 
 pub async fn by_id(client: &Client, id: &str) -> Result<(Followed, Exit), Failure> {
-    let mut followed = Followed::default();
-    followed.run.id = id.to_owned();
-    let exit = follow(client, &mut followed, false, &mut ctrl_c()?).await?;
+    let followed = follow(client, id, false, &mut ctrl_c()?).await?;
+    let exit = followed.exit();
     Ok((followed, exit))
 }
 
@@ -75,13 +75,12 @@ fn ctrl_c() -> anyhow::Result<Signal> {
     signal(SignalKind::interrupt()).context("cannot catch Ctrl-C")
 }
 
-async fn follow(client: &Client, followed: &mut Followed, exists: bool, ctrl_c: &mut Signal) -> Result<Exit, Failure> {
-    let mut watch = Watch { client, followed, exists, progress: Progress::new(), failing_since: None };
+async fn follow(client: &Client, id: &str, exists: bool, ctrl_c: &mut Signal) -> Result<Followed, Failure> {
+    let mut watch = Watch { client, id: id.to_owned(), exists, progress: Progress::new(), failing_since: None };
     tokio::select! {
-        ended = watch.until_stopped() => ended.map(|()| watch.followed.exit()),
+        ended = watch.until_stopped() => ended,
         _ = ctrl_c.recv() => {
-            drop(watch);
-            let id = &followed.run.id;
+            let id = &watch.id;
             let choices = format!("Follow it with `quorate status {id} --wait`, or stop it with `quorate interrupt {id}`.");
             Err(Failure { exit: Exit::Detached, message: format!("Detached, and the run goes on. {choices}") })
         }
@@ -90,7 +89,8 @@ async fn follow(client: &Client, followed: &mut Followed, exists: bool, ctrl_c: 
 
 struct Watch<'a> {
     client: &'a Client,
-    followed: &'a mut Followed,
+    /// Empty for the latest run, until a coordinator has named it.
+    id: String,
     /// Whether a coordinator has told us of this run.
     exists: bool,
     progress: Progress,
@@ -98,9 +98,12 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    async fn until_stopped(&mut self) -> Result<(), Failure> {
+    async fn until_stopped(&mut self) -> Result<Followed, Failure> {
         loop {
-            let Err(status) = self.read_stream().await else { return Ok(()) };
+            let status = match self.read_stream().await {
+                Ok(followed) => return Ok(followed),
+                Err(status) => status,
+            };
             let first_failure = self.failing_since.is_none();
             let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
             let passing = is_lost(&status) || matches!(status.code(), Code::Unavailable | Code::ResourceExhausted);
@@ -119,16 +122,17 @@ impl Watch<'_> {
     }
 
     /// Succeeds when the stream ends with the run stopped.
-    async fn read_stream(&mut self) -> Result<(), Status> {
-        let request = WatchRunRequest { run_id: self.followed.run.id.clone() };
+    async fn read_stream(&mut self) -> Result<Followed, Status> {
+        let request = WatchRunRequest { run_id: self.id.clone() };
         let mut stream = self.client.api().watch_run(request).await?.into_inner();
         let (mut queues, mut places) = (Vec::new(), HashMap::new());
-        let mut stopped = false;
+        let mut latest = None;
         while let Some(update) = stream.message().await? {
             let Some(run) = update.run else { continue };
-            (self.exists, self.failing_since, stopped) = (true, None, run.has_stopped());
+            let run = CheckedRun::try_from(run)?;
+            (self.id, self.exists, self.failing_since) = (run.id.clone(), true, None);
             self.progress.show(&run, &update.queues);
-            self.followed.run = run;
+            latest = Some(run);
             for queue in update.queues {
                 match *places.entry(queue.name.clone()).or_insert(queues.len()) {
                     new if new == queues.len() => queues.push(queue),
@@ -136,7 +140,7 @@ impl Watch<'_> {
                 }
             }
         }
-        self.followed.queues = queues;
-        if stopped { Ok(()) } else { Err(Status::unavailable("it ended the watch")) }
+        let run = latest.filter(|run| run.has_stopped()).ok_or_else(|| Status::unavailable("it ended the watch"))?;
+        Ok(Followed { run, queues })
     }
 }

@@ -62,7 +62,8 @@ pub async fn migrate(args: MigrateArgs, output: Output) -> Result<Exit, Failure>
     {
         return show(&checked, &args.plan, output);
     }
-    let (runs, exit) = follow::accepted(&client, client.reply(started)?.runs, args.detach).await?;
+    let runs = client.runs(client.reply(started)?.runs)?;
+    let (runs, exit) = follow::accepted(&client, runs, args.detach).await?;
     let summaries = || runs.iter().map(Followed::text).collect::<Vec<_>>().join("\n");
     output.result(&serde_json::json!({ "runs": runs }), summaries)?;
     Ok(exit)

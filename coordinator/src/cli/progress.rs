@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use quorate_core::model::RunRules;
-use quorate_proto::v1::{QueueProgress, QueueStatus, Run};
+use quorate_proto::v1::{QueueProgress, QueueStatus};
 
 use super::output::note;
-use crate::report::{self, count, printable, word};
+use crate::report::{self, CheckedRun, count, printable, word};
 
 const MAX_QUEUE_BARS: usize = 10;
 const LINE_INTERVAL: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ impl Progress {
         self.screen.suspend(|| note(line));
     }
 
-    pub fn show(&mut self, run: &Run, changed: &[QueueProgress]) {
+    pub fn show(&mut self, run: &CheckedRun, changed: &[QueueProgress]) {
         if run.has_stopped() {
             return;
         }
@@ -52,8 +52,8 @@ impl Progress {
     }
 
     /// The counts, and the rate with the time left once they are known.
-    fn measure(&self, run: &Run) -> (String, Option<String>) {
-        let counts = run.counts.unwrap_or_default();
+    fn measure(&self, run: &CheckedRun) -> (String, Option<String>) {
+        let counts = run.counts;
         let settled = counts.completed_queues + counts.skipped_queues + counts.failed_queues;
         let (done, all, unit) = match counts.messages {
             0 => (settled.into(), counts.queues.into(), "queues"),
@@ -70,8 +70,8 @@ impl Progress {
         if counts.messages > 0 {
             figures += &format!(", {}/{} messages", count(done), count(all));
         }
-        if let Some(outage) = run.outage.filter(|_| run.fenced) {
-            figures += &format!(", outage {:.1} s", report::seconds(outage));
+        if run.fenced {
+            figures += &format!(", outage {:.1} s", report::seconds(run.outage));
         }
         let rate = Some(self.total.per_sec() as u64).filter(|&rate| rate > 0 && !starting);
         (figures, rate.map(|rate| format!("{} {unit}/s, ETA {:#}", count(rate), HumanDuration(self.total.eta()))))

@@ -34,7 +34,8 @@ pub async fn list(args: ClientArgs, output: Output) -> Result<Exit, Failure> {
         all.runs.extend(page.runs);
         all.next_page_token = page.next_page_token;
         if all.next_page_token.is_empty() {
-            output.result(&all, || report::runs(&all.runs))?;
+            let runs = client.runs(all.runs.clone())?;
+            output.result(&all, || report::runs(&runs))?;
             return Ok(Exit::Success);
         }
     }
@@ -61,20 +62,20 @@ pub async fn rollback(args: RollbackArgs, output: Output) -> Result<Exit, Failur
         let shown = fetch(&client, run_id).await?;
         output
             .confirm(&shown.text(), "Clients are disconnected while these queues become classic again. Roll back?")?;
-        run_id = shown.run.id;
+        run_id = shown.run.id.clone();
     }
     let reply = client.reply(client.api().rollback_run(RollbackRunRequest { run_id, accept: args.accept }).await)?;
     conclude(&client, reply.run, args.detach, output).await
 }
 
 async fn conclude(client: &Client, run: Option<Run>, detach: bool, output: Output) -> Result<Exit, Failure> {
-    let (runs, exit) = follow::accepted(client, run.into_iter().collect(), detach).await?;
+    let (runs, exit) = follow::accepted(client, vec![client.run(run)?], detach).await?;
     runs.iter().try_for_each(|run| output.result(run, || run.text()))?;
     Ok(exit)
 }
 
 async fn fetch(client: &Client, run_id: String) -> Result<Followed, Failure> {
-    let run = client.reply(client.api().get_run(GetRunRequest { run_id }).await)?.run.unwrap_or_default();
+    let run = client.run(client.reply(client.api().get_run(GetRunRequest { run_id }).await)?.run)?;
     let (mut queues, mut page_token) = (Vec::new(), String::new());
     loop {
         let request = ListRunQueuesRequest { run_id: run.id.clone(), page_size: PAGE_SIZE, page_token };

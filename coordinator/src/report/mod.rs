@@ -1,11 +1,13 @@
 //! Plans, runs and nodes as text for people.
 
+mod checked;
 mod nodes;
 mod page;
 mod plan;
 mod run;
 mod words;
 
+pub use checked::CheckedRun;
 pub use nodes::nodes;
 pub use page::printable;
 pub use plan::plan;

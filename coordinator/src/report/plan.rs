@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use quorate_core::model::Backlog;
 use quorate_proto::v1::{CheckStatus, Finding, Plan, PlannedQueue, Sample, Severity, Verdict};
 
 use super::page::{MAX_ROWS, Page};
@@ -124,11 +123,11 @@ fn sample(page: &mut Page, sample: &Sample) {
 }
 
 fn verdict(plan: &Plan) -> String {
-    let totals = plan.totals.unwrap_or_default();
     if !plan.ready {
         let blockers = plan.findings.iter().filter(|finding| finding.severity() == Severity::Blocker).count();
         return format!("Blocked by {}. Nothing was changed.", counted(blockers as u64, "finding"));
     }
+    let Some(totals) = plan.totals else { return "Ready, with unknown totals.".to_owned() };
     if totals.migrating == 0 {
         let awaits_queues = plan.findings.iter().any(|finding| finding.code == "policy-without-queues");
         return match awaits_queues {

@@ -1,24 +1,25 @@
 //! A run as text, and the list of runs.
 
-use quorate_core::model::{Backlog, RunRules};
+use quorate_core::model::RunRules;
 use quorate_proto::v1::{Phase, QueueProgress, QueueStatus, Run, RunCounts, RunStatus};
 
+use super::checked::CheckedRun;
 use super::page::{MAX_ROWS, Page};
 use super::plan::findings;
 use super::words::{count, counted, duration, known, size, time, word};
 
 /// A run's summary, with the queues that need attention first.
-pub fn run(run: &Run, queues: &[QueueProgress]) -> String {
+pub fn run(run: &CheckedRun, queues: &[QueueProgress]) -> String {
     summary(run, queues, MAX_ROWS)
 }
 
 /// The record of a run, for a change ticket.
-pub fn run_with_every_queue(run: &Run, queues: &[QueueProgress]) -> String {
+pub fn run_with_every_queue(run: &CheckedRun, queues: &[QueueProgress]) -> String {
     summary(run, queues, usize::MAX)
 }
 
-fn summary(run: &Run, queues: &[QueueProgress], max_rows: usize) -> String {
-    let counts = run.counts.unwrap_or_default();
+fn summary(run: &CheckedRun, queues: &[QueueProgress], max_rows: usize) -> String {
+    let counts = run.counts;
     let mut page = Page::default();
     page.line(format!("Run {} of virtual host {}: {}", run.id, run.vhost, status(run)));
     if !queues.is_empty() {
@@ -41,12 +42,11 @@ fn summary(run: &Run, queues: &[QueueProgress], max_rows: usize) -> String {
     field("Queues", &queue_counts(&counts));
     field("Messages", &message_counts(&counts));
     field("Bytes", &size(counts.bytes));
-    let outage = run.outage.map_or_else(|| "none".to_owned(), duration);
+    let outage = duration(run.outage);
     field("Outage", &if run.fenced { format!("{outage} so far: clients are still kept out") } else { outage });
     field("Verified", &run.verified.join(", "));
-    if let Some(migration) = &run.migration {
-        let (counts, outage) = (migration.counts.unwrap_or_default(), known(migration.outage, duration));
-        let (queues, messages) = (queue_counts(&counts), message_counts(&counts));
+    if let Some((counts, outage)) = run.migration {
+        let (queues, messages, outage) = (queue_counts(&counts), message_counts(&counts), duration(outage));
         field("Migration", &format!("queues: {queues}; messages: {messages}; outage: {outage}"));
     }
     for stage in &run.kept_stages {
@@ -153,18 +153,18 @@ pub fn activity(run: &Run) -> String {
     }
 }
 
-pub fn runs(runs: &[Run]) -> String {
+pub fn runs(runs: &[CheckedRun]) -> String {
     let mut page = Page::default();
-    let row = |run: &Run| {
-        let counts = run.counts.unwrap_or_default();
+    let row = |run: &CheckedRun| {
+        let counts = run.counts;
         [
             run.id.clone(),
             run.vhost.clone(),
             status(run),
-            run.started_at.map(time).unwrap_or_default(),
+            known(run.started_at, time),
             format!("{}/{}", count(counts.completed_queues), count(counts.queues)),
             count(counts.confirmed_messages),
-            run.outage.map(duration).unwrap_or_default(),
+            duration(run.outage),
         ]
     };
     if !runs.is_empty() {

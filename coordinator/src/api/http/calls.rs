@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use quorate_proto::v1::coordinator_service_server::CoordinatorService;
 use quorate_proto::v1::{
-    GetRunRequest, ListNodesRequest, ListNodesResponse, ListRunQueuesRequest, ListRunsRequest, QueueProgress, Run,
+    GetRunRequest, ListNodesRequest, ListNodesResponse, ListRunQueuesRequest, ListRunsRequest, QueueProgress,
 };
 use quorate_service::transport::Caller;
 use tonic::{Request, Status};
 
 use crate::api::grpc::Service;
+use crate::report::CheckedRun;
 
 const PAGE_SIZE: u32 = 1000;
 
@@ -30,14 +31,14 @@ impl Visitor {
     }
 
     /// The latest thousand, newest first.
-    pub async fn runs(&self) -> Result<Vec<Run>, Status> {
+    pub async fn runs(&self) -> Result<Vec<CheckedRun>, Status> {
         let request = self.request(ListRunsRequest { page_size: PAGE_SIZE, page_token: String::new() });
-        Ok(self.service.list_runs(request).await?.into_inner().runs)
+        CheckedRun::all(self.service.list_runs(request).await?.into_inner().runs)
     }
 
-    pub async fn run(&self, run_id: String) -> Result<(Run, Vec<QueueProgress>), Status> {
+    pub async fn run(&self, run_id: String) -> Result<(CheckedRun, Vec<QueueProgress>), Status> {
         let run = self.service.get_run(self.request(GetRunRequest { run_id })).await?.into_inner().run;
-        let (run, mut queues) = (run.unwrap_or_default(), Vec::new());
+        let (run, mut queues) = (CheckedRun::required(run)?, Vec::new());
         let mut next = Some(String::new());
         while let Some(page_token) = next {
             let request = ListRunQueuesRequest { run_id: run.id.clone(), page_size: PAGE_SIZE, page_token };

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use quorate_core::model::Backlog;
 use quorate_proto::v1::RunStatus;
 use quorate_service::metrics::Gauges;
 use tokio::time::timeout;
@@ -29,19 +28,14 @@ pub async fn scrape(visitor: Visitor) -> Reply<Gauges> {
     // The latest run and the unfinished ones: past runs would be series that never change again.
     let matters = |status| matches!(status, RunStatus::Pending | RunStatus::InProgress | RunStatus::RollbackPending);
     for (_, run) in runs.iter().enumerate().filter(|(age, run)| *age == 0 || matters(run.status())) {
-        let counts = run.counts.unwrap_or_default();
+        let counts = run.counts;
         let labels = [("vhost", run.vhost.as_str()), ("run", &run.id)];
         let with = |name, value| [labels[0], labels[1], (name, value)];
         let status = word(run.status().as_str_name(), "RUN_STATUS_");
         gauges.set("run_status", "1 for the run's status", &with("status", &status), true);
         gauges.set("run_fenced", "Whether clients are kept out", &labels, run.fenced);
         gauges.set("run_waiting", "Whether the run waits for something", &labels, !run.waiting_for.is_empty());
-        gauges.set(
-            "run_outage_seconds",
-            "How long clients have been kept out",
-            &labels,
-            run.outage.map_or(0.0, seconds),
-        );
+        gauges.set("run_outage_seconds", "How long clients have been kept out", &labels, seconds(run.outage));
         for (state, queues) in [
             ("all", counts.queues),
             ("completed", counts.completed_queues),

@@ -1,14 +1,16 @@
 //! Plans and runs in the plugin's JSON.
 
-use quorate_core::model::Backlog;
-use quorate_proto::v1::{CheckStatus, Plan, PlannedQueue, QueueProgress, QueueStatus, Run, RunStatus, Verdict};
+use quorate_proto::v1::{CheckStatus, Plan, PlannedQueue, QueueProgress, QueueStatus, Run, RunStatus, Totals, Verdict};
 use serde_json::{Value, json};
 
-use crate::report::{time, word};
+use crate::report::{CheckedRun, time, word};
 
 pub fn check(plan: &Plan, skip_unsuitable: bool) -> Value {
-    let totals = plan.totals.unwrap_or_default();
-    let mirrored = totals.compatible + totals.unsuitable;
+    // A cluster that could not be read has none, and its figures are null.
+    let totals = plan.totals;
+    let mirrored = |totals: Totals| totals.compatible + totals.unsuitable;
+    let share =
+        |totals: Totals| percent(totals.compatible, mirrored(totals)).unwrap_or(if plan.ready { 100 } else { 0 });
     let result = |queue: &PlannedQueue| {
         let issues = queue.reasons.iter().map(|why| json!({ "type": why.code.replace('-', "_"), "reason": why.text }));
         json!({ "name": queue.name, "vhost": plan.vhost, "compatible": false, "issues": issues.collect::<Value>() })
@@ -25,10 +27,10 @@ pub fn check(plan: &Plan, skip_unsuitable: bool) -> Value {
         "skip_unsuitable_queues": skip_unsuitable,
         "queue_checks": {
             "summary": {
-                "total_queues": mirrored,
-                "compatible_queues": totals.compatible,
-                "unsuitable_queues": totals.unsuitable,
-                "compatibility_percentage": percent(totals.compatible, mirrored).unwrap_or(if plan.ready { 100 } else { 0 }),
+                "total_queues": totals.map(mirrored),
+                "compatible_queues": totals.map(|totals| totals.compatible),
+                "unsuitable_queues": totals.map(|totals| totals.unsuitable),
+                "compatibility_percentage": totals.map(share),
             },
             "results": plan.queues.iter().filter(|queue| queue.verdict() == Verdict::Unsuitable).map(result).collect::<Value>(),
         },
@@ -39,8 +41,8 @@ pub fn check(plan: &Plan, skip_unsuitable: bool) -> Value {
     })
 }
 
-pub fn migration(run: &Run) -> Value {
-    let (counts, options) = (run.counts.unwrap_or_default(), run.options.as_ref());
+pub fn migration(run: &CheckedRun) -> Value {
+    let (counts, options) = (run.counts, run.options.as_ref());
     let progress = match run.status() {
         RunStatus::Completed | RunStatus::RollbackCompleted => 100,
         _ => percent(counts.completed_queues, counts.queues).unwrap_or(0),
@@ -48,7 +50,7 @@ pub fn migration(run: &Run) -> Value {
     let snapshots = run.snapshots.iter().filter(|snapshot| !snapshot.deleted);
     json!({
         "id": run.id,
-        "display_id": format!("{} ({})", run.vhost, run.started_at.map(time).unwrap_or_default()),
+        "display_id": run.started_at.map_or_else(|| run.vhost.clone(), |at| format!("{} ({})", run.vhost, time(at))),
         "vhost": run.vhost,
         "started_at": run.started_at.map(time),
         "completed_at": run.completed_at.map(time),
