@@ -3,6 +3,8 @@
 //! `rabbitmqctl` does the loading, so the node is found, and its cookie and TLS distribution are handled, exactly as
 //! for the operator. It takes most of a second, which is why no run ever waits for it.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -44,6 +46,8 @@ const MODULES: &[&str] = &[
     include_str!("../probe/quorate_vhost.erl"),
 ];
 
+/// Linux limits one argument to 128 KiB. The command binds nine more to `_1` to `_9`, which leaves the sources 800 KiB.
+const ARGUMENT_BYTES: usize = 120 << 10;
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(2);
 /// The probe waits 30 s for its agent, which covers a booting broker without another `rabbitmqctl`.
@@ -72,11 +76,12 @@ pub async fn stay_attached(rabbitmqctl: PathBuf, state: watch::Sender<Attachment
 }
 
 async fn load(rabbitmqctl: &Path) -> Result<Endpoint, String> {
-    // Linux limits one argument to 128 KiB, so each module is one. The command binds them to _1, _2 and so on.
-    let names: Vec<_> = (1..=MODULES.len()).map(|number| format!("_{number}")).collect();
+    let sources = MODULES.iter().map(|source| BASE64_STANDARD.encode(source)).collect::<Vec<_>>().join(",");
+    let parts: Vec<_> = sources.as_bytes().chunks(ARGUMENT_BYTES).map(OsStr::from_bytes).collect();
+    let names: Vec<_> = (1..=parts.len()).map(|number| format!("_{number}")).collect();
     let mut command = Command::new(rabbitmqctl);
-    command.arg("eval").arg(format!("Sources = [{}],\n{LOADER}", names.join(",")));
-    command.args(MODULES.iter().map(|source| BASE64_STANDARD.encode(source))).stdin(Stdio::null()).kill_on_drop(true);
+    command.arg("eval").arg(format!("Parts = [{}],\n{LOADER}", names.join(","))).args(parts);
+    command.stdin(Stdio::null()).kill_on_drop(true);
     let output = time::timeout(LOAD_TIMEOUT, command.output())
         .await
         .map_err(|_| "rabbitmqctl did not answer: check that the node is responsive".to_owned())?
