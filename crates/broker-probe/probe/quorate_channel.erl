@@ -37,7 +37,8 @@ answer(<<"mark_redelivered">>, #{<<"messages">> := Count}, #state{session = Sess
     quorate_session:send(Session, <<"E">>);
 answer(<<"get">>, #{<<"max_bytes">> := Limit}, State) ->
     fetch(Limit, State);
-answer(<<"requeue">>, #{<<"tag">> := Tag}, #state{session = #{queue := Name}, client = Client, fetched = Ids} = State) ->
+answer(<<"requeue">>, #{<<"tag">> := Tag}, State) ->
+    #state{session = #{queue := Name}, client = Client, fetched = Ids} = State,
     Returned = quorate_client:settle(Name, requeue, integer_to_binary(Tag), [map_get(Tag, Ids)], Client),
     reply(<<"E">>, State#state{client = Returned});
 answer(Op, Request, #state{session = Session} = State) ->

@@ -31,10 +31,12 @@ has_containers() ->
 %% A classic queue gives the message a new id, so its store never takes it for one that it has.
 -spec deliver(tuple(), quorate_message:message(), pos_integer(), client()) -> {[tuple()], client()}.
 deliver(Queue, Message, Number, Client) ->
-    outcome(case has_containers() of
-                true -> rabbit_queue_type:deliver([Queue], Message, #{correlation => Number, flow => flow}, Client);
-                false -> rabbit_queue_type:deliver([Queue], {delivery, false, true, self(), Message, Number, flow}, Client)
-            end).
+    case has_containers() of
+        true ->
+            outcome(rabbit_queue_type:deliver([Queue], Message, #{correlation => Number, flow => flow}, Client));
+        false ->
+            outcome(rabbit_queue_type:deliver([Queue], {delivery, false, true, self(), Message, Number, flow}, Client))
+    end.
 
 -spec settle(tuple(), complete | requeue, binary(), [term()], client()) -> client().
 settle(Name, How, Tag, Ids, Client) ->

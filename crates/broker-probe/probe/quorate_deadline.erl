@@ -14,8 +14,8 @@ from_header([_Size | Expiry]) -> Expiry;
 from_header(#{expiry := Expiry}) -> Expiry;
 from_header(_) -> none.
 
-%% Gives the message, as its own TTL, the time that is left. Nodes' clocks can differ, so it never gets more than it had,
-%% nor more than the ten years that the broker allows.
+%% Gives the message, as its own TTL, the time that is left. Nodes' clocks can differ, so it never gets more than it
+%% had, nor more than the ten years that the broker allows.
 -spec keep(quorate_message:message(), pos_integer(), tuple()) -> quorate_message:message().
 keep(Message, Deadline, Queue) ->
     shorten(Message, min(max(0, Deadline - os:system_time(millisecond)), 315360000000), Queue).

@@ -1,4 +1,4 @@
-%% Makes a message from the AMQP 0-9-1 frames of a publish. Quorate's own messages and stages of format 1 have this form.
+%% Makes a message from the AMQP 0-9-1 frames of a publish, the form of Quorate's own messages and of format 1 stages.
 -module(quorate_frames).
 
 -export([message/2]).

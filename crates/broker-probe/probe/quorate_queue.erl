@@ -2,7 +2,7 @@
 -module(quorate_queue).
 
 -export([take_over/1, observe/1, restore_ring/1]).
--export([definition/1, bindings/1, depth_with_redelivered/1, head_expires/1]).
+-export([definition/1, bindings/1, depth/1, depth_with_redelivered/1, head_expires/1]).
 
 -type queue() :: tuple().
 
