@@ -1,4 +1,6 @@
-use std::{env, error::Error, fs, path::PathBuf};
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=quorate");
@@ -14,6 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .extern_path(".google.protobuf", "::pbjson_types")
         .btree_map(".")
         .bytes(".quorate.v1.Chunk.frames")
+        .bytes(".quorate.v1.Chunk.pieces")
         .bytes(".quorate.v1.WriteSpoolRequest.record")
         .bytes(".quorate.v1.ReadSpoolResponse.record")
         .compile_fds(descriptors)?;

@@ -6,18 +6,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use quorate_engine::store::Store;
+use quorate_broker_probe::Probe;
+use quorate_engine::clock;
+use quorate_engine::executor::{Local, Tools};
+use quorate_engine::rescue::{self, Rescue};
+use quorate_engine::stage::DiskSpools;
+use quorate_engine::store::{Store, keep_pruning};
 use quorate_service::logging::{Logging, shutdown_signal};
 use quorate_service::settings::BrokerLogin;
-use quorate_service::transport::SecurityArgs;
+use quorate_service::transport::{Security, SecurityArgs};
 
-use crate::lease::Lease;
-use crate::mover::Mover;
-use crate::node::Probe;
-use crate::rescue::Rescue;
+use crate::machine::ThisMachine;
+use crate::peers::OtherAgents;
 use crate::service::Agent;
-use crate::snapshot::SnapshotArgs;
-use crate::stage::Spools;
+use crate::snapshot::{SnapshotArgs, Snapshots};
 
 /// Reports on one RabbitMQ node, and copies the queues that it leads. Run it as the broker's user
 #[derive(Parser)]
@@ -69,32 +71,65 @@ enum LastResort {
     },
 }
 
+/// What is in the state directory.
+struct State {
+    directory: PathBuf,
+    store: Arc<Store>,
+    spools: Arc<DiskSpools>,
+}
+
 pub async fn run(arguments: Arguments) -> Result<()> {
     arguments.logging.init();
-    let state_directory = arguments.node.state_dir.clone().context("no state directory is set: give --state-dir")?;
-    let store = Store::open(&state_directory)?;
-    let spools = Spools::open(&state_directory).context("cannot create the spool directory")?;
-    let mover = || -> Result<Mover> {
-        Ok(Mover::new(Probe::start(arguments.node.rabbitmqctl.clone(), arguments.login.load()?), spools.clone()))
-    };
-    let report = match &arguments.last_resort {
-        None => return serve(&arguments, state_directory, store, mover()?).await,
-        Some(LastResort::Show) => Rescue::open(store).await?.show(&spools),
-        Some(LastResort::Refill { queue }) => Rescue::open(store).await?.refill(queue, &mover()?).await?,
-        Some(LastResort::Reopen { force }) => Rescue::open(store).await?.reopen(&mover()?, *force).await?,
+    let directory = arguments.node.state_dir.clone().context("no state directory is set: give --state-dir")?;
+    let store = Arc::new(Store::open(&directory)?);
+    let spools = Arc::new(DiskSpools::open(&directory).context("cannot create the spool directory")?);
+    let state = State { directory, store, spools };
+    let Some(command) = &arguments.last_resort else { return serve(&arguments, &state).await };
+
+    let log = rescue::remembered_run(state.store.clone(), clock::now).await?;
+    let executor = async || state.executor(probe(&arguments)?, None, Snapshots::default()).await;
+    let report = match command {
+        LastResort::Show => log.read(|run| rescue::show(run, &*state.spools)),
+        LastResort::Refill { queue } => rescue::refill(&Rescue::begin(&log, &executor().await?).await, queue).await?,
+        LastResort::Reopen { force } => rescue::reopen(&Rescue::begin(&log, &executor().await?).await, *force).await?,
     };
     println!("{report}");
     Ok(())
 }
 
-async fn serve(arguments: &Arguments, state_directory: PathBuf, store: Store, mover: Mover) -> Result<()> {
+fn probe(arguments: &Arguments) -> Result<Arc<Probe>> {
+    Ok(Arc::new(Probe::start(arguments.node.rabbitmqctl.clone(), arguments.login.load()?)))
+}
+
+impl State {
+    async fn executor(&self, broker: Arc<Probe>, security: Option<Security>, snapshots: Snapshots) -> Result<Local> {
+        let tools = Tools {
+            broker,
+            spools: self.spools.clone(),
+            peers: Arc::new(OtherAgents::new(security)),
+            clock: clock::now,
+        };
+        let machine = Arc::new(ThisMachine { state_directory: self.directory.clone(), snapshots });
+        Ok(Local::open(tools, self.store.clone(), machine).await?)
+    }
+}
+
+async fn serve(arguments: &Arguments, state: &State) -> Result<()> {
     let shutdown = shutdown_signal();
-    let (security, snapshots) = (arguments.security.load()?, arguments.snapshots.load()?);
-    let lease = Lease::load(store.clone()).await?;
-    mover.peers.learn(&lease.terms().await.peers, &security)?;
+    let (probe, security, snapshots) = (probe(arguments)?, arguments.security.load()?, arguments.snapshots.load()?);
+    let executor = Arc::new(state.executor(probe.clone(), Some(security.clone()), snapshots).await?);
     let listener = security.bind(arguments.listen).await?;
     tracing::info!(address = %listener.local_addr(), "listening");
-    let agent = Arc::new(Agent { state_directory, store, lease, mover: Arc::new(mover), security, snapshots });
-    listener.serve(agent.routes(), shutdown).await;
+    tokio::spawn(remember_node(probe, executor.clone()));
+    tokio::spawn(keep_pruning(state.store.clone()));
+    listener.serve(Arc::new(Agent { executor, store: state.store.clone() }).routes(), shutdown).await;
     Ok(())
+}
+
+async fn remember_node(probe: Arc<Probe>, executor: Arc<Local>) {
+    if let Some(name) = probe.first_contact().await
+        && let Err(fault) = executor.remember_node(name).await
+    {
+        tracing::warn!("{fault}");
+    }
 }

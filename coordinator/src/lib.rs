@@ -1,10 +1,9 @@
 //! Quorate's coordinator and command line.
 
-pub mod api;
+mod api;
 pub mod cli;
-pub mod cluster;
 pub mod definitions;
-mod error;
+mod management;
+mod remote;
 pub mod report;
-pub mod run;
 mod serve;

@@ -2,11 +2,15 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
 use quorate_core::planner::Thresholds;
+use quorate_engine::clock;
+use quorate_engine::cluster::Cluster;
+use quorate_engine::coordinator::{Coordinator, Settings, supervise};
 use quorate_engine::store::Store;
 use quorate_proto::v1::coordinator_service_server::CoordinatorServiceServer;
 use quorate_service::logging::{Logging, shutdown_signal};
@@ -15,8 +19,8 @@ use quorate_service::transport::{SecurityArgs, standard_routes};
 
 use crate::api::grpc::Service;
 use crate::api::http;
-use crate::cluster::{Agents, Cluster, Management};
-use crate::run::{Coordinator, Settings};
+use crate::management::Management;
+use crate::remote;
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -91,7 +95,7 @@ impl Limits {
             disk_headroom: self.disk_headroom.0,
             admitted: false,
         };
-        Ok(Settings { thresholds, lease: self.lease, stall_deadline: self.stall_deadline })
+        Ok(Settings { thresholds, lease: self.lease, stall_deadline: self.stall_deadline, clock: clock::now })
     }
 }
 
@@ -100,18 +104,19 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     args.logging.init();
     let shutdown = shutdown_signal();
     let (settings, security) = (args.limits.settings()?, args.security.load()?);
-    let cluster = Cluster {
-        management: Management::new(&args.management_url, args.management_ca_cert_file.as_deref(), args.login.load()?)?,
-        agents: Agents::connect(&args.agent, &security)?,
-    };
-    let store = Store::open(&args.state_dir)?;
+    let (ca_file, login) = (args.management_ca_cert_file.as_deref(), args.login.load()?);
+    let management = Arc::new(Management::new(&args.management_url, ca_file, login)?);
+    let cluster = Cluster { directory: management.clone(), agents: remote::connect(&args.agent, &security)? };
+    let store = Arc::new(Store::open(&args.state_dir)?);
     let listener = security.bind(args.listen).await?;
     let coordinator = Coordinator::open(cluster, store, settings).await?;
+    tokio::spawn(supervise(coordinator.clone()));
+    let service = Service { coordinator, management };
 
     let (routes, health) = standard_routes();
     health.set_serving::<CoordinatorServiceServer<Service>>().await;
-    let routes = routes.add_service(CoordinatorServiceServer::new(Service(coordinator.clone())));
-    let router = routes.into_axum_router().merge(http::routes(Service(coordinator)));
+    let routes = routes.add_service(CoordinatorServiceServer::new(service.clone()));
+    let router = routes.into_axum_router().merge(http::routes(service));
     tracing::info!(address = %listener.local_addr(), "listening");
     listener.serve(router, shutdown).await;
     Ok(())

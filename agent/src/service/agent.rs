@@ -1,25 +1,30 @@
-//! What the coordinator asks of an agent.
+//! What the coordinator asks of an agent: its executor, over gRPC.
 
-use std::path::Path;
 use std::time::Duration;
 
 use futures::StreamExt;
-use quorate_core::model::Backlog;
+use quorate_core::Fault;
+use quorate_core::task::Task;
+use quorate_engine::executor::{Executor, SnapshotOrder};
 use quorate_proto::v1::agent_service_server::AgentService;
 use quorate_proto::v1::*;
+use quorate_service::transport::faults::status;
 use quorate_service::transport::{Need, authorize};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 use tracing::Instrument;
 
-use super::{Agent, Replies, Reply};
-use crate::fault::Fault;
+use super::{Agent, Replies, Reply, reply, required};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 fn command<T>(request: Request<T>) -> Result<T, Status> {
     authorize(&request, Need::Command).map(|_| request.into_inner())
+}
+
+fn leased(authority: Option<Authority>) -> Result<Authority, Status> {
+    authority.ok_or_else(|| status(Fault::NotLeased))
 }
 
 #[tonic::async_trait]
@@ -28,129 +33,96 @@ impl AgentService for Agent {
 
     async fn report(&self, request: Request<ReportRequest>) -> Reply<ReportResponse> {
         authorize(&request, Need::Read)?;
-        Ok(Response::new(ReportResponse { node: Some(self.node().await), release: quorate_service::RELEASE.into() }))
+        let node = Some(self.executor.node().await);
+        Ok(Response::new(ReportResponse { node, release: quorate_service::RELEASE.into() }))
     }
 
     async fn take_inventory(&self, request: Request<TakeInventoryRequest>) -> Reply<TakeInventoryResponse> {
-        let request = command(request)?;
-        let inventory = self.mover.probe.inventory(&request.vhost, request.other_vhosts).await?;
-        Ok(Response::new(TakeInventoryResponse { inventory: Some(inventory) }))
+        let TakeInventoryRequest { vhost, other_vhosts } = command(request)?;
+        reply(self.executor.inventory(&vhost, other_vhosts).await, |it| TakeInventoryResponse { inventory: Some(it) })
     }
 
     async fn find_backlogs(&self, request: Request<FindBacklogsRequest>) -> Reply<FindBacklogsResponse> {
-        let FindBacklogsRequest { vhost, queues: asked } = command(request)?;
-        let mut queues = Vec::new();
-        for queue in asked {
-            match self.mover.probe.observe(&vhost, &queue).await {
-                // The swap deals with these two.
-                Err(Fault::NotFound(_)) => {}
-                Ok(seen) if seen.is_dead() => {}
-                seen => queues.extend(seen?.depth()?.is_some_and(|depth| depth.messages() > 0).then_some(queue)),
-            }
-        }
-        Ok(Response::new(FindBacklogsResponse { queues }))
+        let FindBacklogsRequest { vhost, queues } = command(request)?;
+        reply(self.executor.find_backlogs(&vhost, &queues).await, |queues| FindBacklogsResponse { queues })
     }
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseResponse> {
-        let terms = command(request)?;
-        let granted = self.lease.request(terms.clone()).await?;
-        if granted {
-            let learnt = self.mover.peers.learn(&terms.peers, &self.security);
-            learnt.map_err(|error| Status::invalid_argument(format!("{error:#}")))?;
-        }
-        Ok(Response::new(LeaseResponse { granted }))
+        reply(self.executor.lease(command(request)?).await, |granted| LeaseResponse { granted })
     }
 
     async fn list_journals(&self, request: Request<ListJournalsRequest>) -> Reply<ListJournalsResponse> {
         command(request)?;
-        Ok(Response::new(ListJournalsResponse {
-            heads: self.store.heads().await.map_err(Fault::from)?,
-            authority: self.lease.terms().await.authority,
-            node: self.remembered_node().await,
-        }))
+        reply(self.executor.list_journals().await, |journals| journals)
     }
 
     async fn read_journal(&self, request: Request<ReadJournalRequest>) -> Reply<ReadJournalResponse> {
-        let entries = self.store.read(&command(request)?.run_id).await.map_err(Fault::from)?;
-        Ok(Response::new(ReadJournalResponse { entries }))
+        reply(self.executor.read_journal(&command(request)?.run_id).await, |entries| ReadJournalResponse { entries })
     }
 
     async fn write_journal(&self, request: Request<WriteJournalRequest>) -> Reply<WriteJournalResponse> {
-        let request = command(request)?;
-        let _grant = self.lease.check(request.authority.as_ref()).await?;
-        self.store.write(&request.run_id, request.position, request.entries).await.map_err(Fault::from)?;
-        Ok(Response::new(WriteJournalResponse {}))
+        let WriteJournalRequest { authority, run_id, position, entries } = command(request)?;
+        reply(self.executor.write_journal(&leased(authority)?, &run_id, position, entries).await, |()| {
+            WriteJournalResponse {}
+        })
     }
 
     async fn change_fence(&self, request: Request<ChangeFenceRequest>) -> Reply<ChangeFenceResponse> {
-        let request = command(request)?;
-        drop(self.lease.check(request.authority.as_ref()).await?);
-        self.mover.probe.change_fence(&request.change.unwrap_or_default()).await?;
-        Ok(Response::new(ChangeFenceResponse {}))
+        let ChangeFenceRequest { authority, change } = command(request)?;
+        let (authority, change) = (leased(authority)?, required(change, "change")?);
+        reply(self.executor.change_fence(&authority, &change).await, |()| ChangeFenceResponse {})
     }
 
     async fn take_step(&self, request: Request<TakeStepRequest>) -> Reply<Self::TakeStepStream> {
-        let request = command(request)?;
-        let superseded = self.lease.check(request.authority.as_ref()).await?.superseded.clone();
-        let task = request.task.unwrap_or_default();
-        let (run, queue) = (task.key.split('.').next(), task.plan.as_ref().map(|plan| &plan.queue));
-        let span = tracing::info_span!("step", run, queue, step = ?task.step());
+        let TakeStepRequest { authority, task } = command(request)?;
+        let (authority, task) = (leased(authority)?, Task::try_from(required(task, "task")?).map_err(status)?);
+        let span =
+            tracing::info_span!("step", run = task.key.split('.').next(), queue = task.plan.queue, step = ?task.step);
         let (replies, receiver) = mpsc::channel(4);
-        let mover = self.mover.clone();
+        let executor = self.executor.clone();
         let step = async move {
             let (progress, watched) = watch::channel(0);
             let outcome = tokio::select! {
-                outcome = mover.take_step(&task, &progress) => outcome,
+                outcome = executor.take_step(&authority, &task, &progress) => outcome,
                 () = relay(watched, &replies) => return,
                 () = replies.closed() => return,
-                () = superseded.cancelled() => return,
             };
             let progress = *progress.borrow();
             if let Err(fault) = &outcome {
                 tracing::warn!("{fault}");
                 let _ = replies.send(Ok(TakeStepResponse { progress, event: None })).await;
             }
-            let last = outcome.map(|event| TakeStepResponse { progress, event: Some(event) });
-            let _ = replies.send(last.map_err(Status::from)).await;
+            let event = |kind| Some(MoveEvent { queue: task.plan.queue, kind: Some(kind) });
+            let _ = replies
+                .send(outcome.map(|kind| TakeStepResponse { progress, event: event(kind) }).map_err(status))
+                .await;
         };
         tokio::spawn(step.instrument(span));
         Ok(Response::new(ReceiverStream::new(receiver).boxed()))
     }
 
     async fn audit_queues(&self, request: Request<AuditQueuesRequest>) -> Reply<AuditQueuesResponse> {
-        let request = command(request)?;
-        drop(self.lease.check(request.authority.as_ref()).await?);
-        Ok(Response::new(AuditQueuesResponse { events: self.mover.audit(&request.tasks, request.impatient).await? }))
+        let AuditQueuesRequest { authority, tasks, impatient } = command(request)?;
+        let tasks = tasks.into_iter().map(Task::try_from).collect::<Result<Vec<_>, _>>().map_err(status)?;
+        reply(self.executor.audit(&leased(authority)?, &tasks, impatient).await, |events| AuditQueuesResponse {
+            events,
+        })
     }
 
     async fn manage_snapshots(&self, request: Request<ManageSnapshotsRequest>) -> Reply<ManageSnapshotsResponse> {
         let request = command(request)?;
-        let kind = request.kind();
-        let ids = if request.take.is_empty() && request.delete.is_empty() {
-            self.snapshots.in_progress(kind).await
-        } else if request.take.is_empty() {
-            drop(self.lease.check(request.authority.as_ref()).await?);
-            self.snapshots.delete(kind, &request.delete).await.map(|()| Vec::new())
-        } else {
-            drop(self.lease.check(request.authority.as_ref()).await?);
-            let node = self.node().await;
-            let disk =
-                node.health.and_then(|health| health.data_disk).ok_or_else(|| Status::unavailable(node.problem))?;
-            self.snapshots.take(kind, &request.take, &node.name, Path::new(&disk.path)).await
+        let (kind, ManageSnapshotsRequest { authority, take, delete, .. }) = (request.kind(), request);
+        let ids = match (take.is_empty(), delete.is_empty()) {
+            (true, true) => self.executor.snapshots(kind, SnapshotOrder::ListUnfinished).await,
+            (true, false) => self.executor.snapshots(kind, SnapshotOrder::Delete(&leased(authority)?, &delete)).await,
+            (false, _) => self.executor.snapshots(kind, SnapshotOrder::Take(&leased(authority)?, &take)).await,
         };
-        let ids = ids.map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
-        Ok(Response::new(ManageSnapshotsResponse { ids }))
+        reply(ids, |ids| ManageSnapshotsResponse { ids })
     }
 
     async fn sweep(&self, request: Request<SweepRequest>) -> Reply<SweepResponse> {
-        let request = command(request)?;
-        drop(self.lease.check(request.authority.as_ref()).await?);
-        self.mover.spools.remove_run(&request.run_id, &request.kept).await?;
-        // A ledger says where a kept stage has to go on from.
-        if request.kept.is_empty() {
-            self.mover.probe.forget_ledgers().await?;
-        }
-        Ok(Response::new(SweepResponse {}))
+        let SweepRequest { authority, run_id, kept } = command(request)?;
+        reply(self.executor.sweep(&leased(authority)?, &run_id, &kept).await, |()| SweepResponse {})
     }
 }
 

@@ -7,7 +7,7 @@ use axum::extract::{Extension, State};
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, get};
 use quorate_core::journal::RunState;
-use quorate_engine::store::{Store, StoreError};
+use quorate_engine::store::{Journals, StoreError};
 use quorate_proto::v1::{JournalHead, NodeHealth};
 use quorate_service::metrics::Gauges;
 use quorate_service::transport::{Caller, Need};
@@ -38,13 +38,13 @@ async fn scrape(
     let caller = caller.ok_or((StatusCode::UNAUTHORIZED, "give a token or a viewer's certificate".into()))?;
     caller.may(Need::Read).map_err(|refusal| (StatusCode::FORBIDDEN, refusal.message().into()))?;
     let mut gauges = Gauges::default();
-    let node = metrics.agent.node().await;
+    let node = metrics.agent.executor.node().await;
     gauges.set("agent_ready", "Whether the node runs without an alarm", &[("node", &node.name)], node.ready);
     if let Some(health) = &node.health {
         add_health(&mut gauges, health);
     }
     let mut fences = metrics.fences.lock().await;
-    let refreshed = refresh(&mut fences, &metrics.agent.store).await;
+    let refreshed = refresh(&mut fences, &*metrics.agent.store).await;
     refreshed.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     for (_, (run, fence)) in fences.iter().rev().enumerate().filter(|(age, (_, fence))| *age == 0 || fence.up) {
         let labels = [("vhost", fence.vhost.as_str()), ("run", run)];
@@ -67,7 +67,7 @@ fn add_health(gauges: &mut Gauges, health: &NodeHealth) {
     }
 }
 
-async fn refresh(fences: &mut BTreeMap<String, Fence>, store: &Store) -> Result<(), StoreError> {
+async fn refresh(fences: &mut BTreeMap<String, Fence>, store: &dyn Journals) -> Result<(), StoreError> {
     let heads = store.heads().await?;
     fences.retain(|run, _| heads.binary_search_by(|head| head.run_id.cmp(run)).is_ok());
     for head in heads {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use quorate_core::model::Backlog;
 use quorate_service::transport::is_loopback_host;
 use reqsign_core::{FileRead, HttpSend};
 use reqwest::{Client, Url, redirect};

@@ -8,7 +8,10 @@ mod host;
 mod tests;
 mod volume;
 
-use std::{collections::HashMap, fs::File, path::Path, sync::Arc};
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use command::Commands;
@@ -39,7 +42,7 @@ pub struct SnapshotArgs {
     pub snapshot_pending_command: Option<String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Snapshots {
     ebs: Option<Arc<Ebs>>,
     commands: Option<Arc<Commands>>,

@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use quorate_core::Reason;
 use quorate_core::model::RunRules;
+use quorate_engine::RunLog;
+use quorate_engine::coordinator::Coordinator;
 use quorate_proto::v1::coordinator_service_server::CoordinatorService;
 use quorate_proto::v1::*;
 use quorate_service::transport::{Need, authorize};
 use tonic::{Request, Response, Status};
 
-use crate::error::invalid;
-use crate::run::{Coordinator, RunLog};
+use super::error::status;
+use crate::management::Management;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
@@ -20,7 +23,11 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 type Reply<T> = Result<Response<T>, Status>;
 
-pub struct Service(pub Arc<Coordinator>);
+#[derive(Clone)]
+pub struct Service {
+    pub coordinator: Arc<Coordinator>,
+    pub management: Arc<Management>,
+}
 
 fn reading<T>(request: Request<T>) -> Result<T, Status> {
     authorize(&request, Need::Read).map(|_| request.into_inner())
@@ -32,8 +39,12 @@ fn operating<T>(request: Request<T>) -> Result<(T, String), Status> {
 }
 
 impl Service {
+    pub async fn find(&self, id: &str) -> Result<Arc<RunLog>, Status> {
+        self.coordinator.find(id).await.map_err(status)
+    }
+
     async fn command(&self, id: &str, verb: Verb, command: Command) -> Result<Option<Run>, Status> {
-        Ok(Some(self.0.command(id, Command { verb: verb.into(), ..command }).await?.view().0))
+        Ok(Some(self.coordinator.command(id, Command { verb: verb.into(), ..command }).await.map_err(status)?.view().0))
     }
 }
 
@@ -43,12 +54,16 @@ impl CoordinatorService for Service {
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
         reading(request)?;
-        Ok(Response::new(ListNodesResponse { nodes: self.0.nodes().await? }))
+        Ok(Response::new(ListNodesResponse { nodes: self.coordinator.nodes().await.map_err(status)? }))
     }
 
     async fn check(&self, request: Request<CheckRequest>) -> Reply<CheckResponse> {
         let CheckRequest { selection, options } = reading(request)?;
-        let proposals = self.0.check(&selection.unwrap_or_default(), &options.unwrap_or_default()).await?;
+        let proposals = self
+            .coordinator
+            .check(&selection.unwrap_or_default(), &options.unwrap_or_default())
+            .await
+            .map_err(status)?;
         Ok(Response::new(CheckResponse {
             plans: proposals.into_iter().map(|proposal| proposal.planned.plan).collect(),
         }))
@@ -56,30 +71,31 @@ impl CoordinatorService for Service {
 
     async fn start_run(&self, request: Request<StartRunRequest>) -> Reply<StartRunResponse> {
         let (request, actor) = operating(request)?;
-        let runs = self.0.start(request, &actor).await?.iter().map(|log| log.view().0).collect();
+        let runs =
+            self.coordinator.start(request, &actor).await.map_err(status)?.iter().map(|log| log.view().0).collect();
         Ok(Response::new(StartRunResponse { runs }))
     }
 
     async fn get_run(&self, request: Request<GetRunRequest>) -> Reply<GetRunResponse> {
-        Ok(Response::new(GetRunResponse { run: Some(self.0.find(&reading(request)?.run_id).await?.view().0) }))
+        Ok(Response::new(GetRunResponse { run: Some(self.find(&reading(request)?.run_id).await?.view().0) }))
     }
 
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
         let request = reading(request)?;
-        let newest_first = self.0.runs().into_iter().rev().collect();
+        let newest_first = self.coordinator.runs().into_iter().rev().collect();
         let (logs, next_page_token) = page(newest_first, |log| &log.id, request.page_size, &request.page_token)?;
         Ok(Response::new(ListRunsResponse { runs: logs.iter().map(|log| log.view().0).collect(), next_page_token }))
     }
 
     async fn list_run_queues(&self, request: Request<ListRunQueuesRequest>) -> Reply<ListRunQueuesResponse> {
         let request = reading(request)?;
-        let queues = self.0.find(&request.run_id).await?.view().1;
+        let queues = self.find(&request.run_id).await?.view().1;
         let (queues, next_page_token) = page(queues, |queue| &queue.name, request.page_size, &request.page_token)?;
         Ok(Response::new(ListRunQueuesResponse { queues, next_page_token }))
     }
 
     async fn watch_run(&self, request: Request<WatchRunRequest>) -> Reply<Self::WatchRunStream> {
-        Ok(Response::new(watch(self.0.find(&reading(request)?.run_id).await?).map(Ok).boxed()))
+        Ok(Response::new(watch(self.find(&reading(request)?.run_id).await?).map(Ok).boxed()))
     }
 
     async fn interrupt_run(&self, request: Request<InterruptRunRequest>) -> Reply<InterruptRunResponse> {
@@ -109,7 +125,8 @@ fn page<T>(mut items: Vec<T>, key: impl Fn(&T) -> &String, size: u32, token: &st
     let size = if size == 0 { DEFAULT_PAGE } else { MAX_PAGE.min(size as usize) };
     if !token.is_empty() {
         let start = items.iter().position(|item| key(item) == token);
-        items.drain(..start.ok_or_else(|| invalid("page_token is not from this list: start again without one"))?);
+        let stale = || Reason::InvalidArgument.because("page_token is not from this list: start again without one");
+        items.drain(..start.ok_or_else(stale).map_err(status)?);
     }
     let next = items.get(size).map(|item| key(item).clone()).unwrap_or_default();
     items.truncate(size);

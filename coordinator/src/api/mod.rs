@@ -1,4 +1,5 @@
-//! The coordinator's interfaces. Each is a thin layer over `run::Coordinator`.
+//! The coordinator's interfaces. Each is a thin layer over the engine's `Coordinator`.
 
+mod error;
 pub mod grpc;
 pub mod http;

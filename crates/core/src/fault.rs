@@ -26,6 +26,9 @@ pub enum Fault {
     /// A spool could not be written.
     #[error("{0}")]
     Disk(String),
+    /// An agent's answer did not come, for this reason.
+    #[error("{0}")]
+    Silent(String),
     #[error("the agent is not leased to this coordinator")]
     NotLeased,
 }

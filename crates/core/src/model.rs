@@ -1,9 +1,13 @@
 //! Small rules about the generated types.
 
+use std::time::Duration;
+
 use pbjson_types::Timestamp;
 use quorate_proto::v1::entry::Event;
 use quorate_proto::v1::move_event::Kind;
-use quorate_proto::v1::{Abilities, Depth, Entry, Manifest, Move, MoveEvent, Run, RunStatus};
+use quorate_proto::v1::{
+    Abilities, Argument, Depth, Entry, Halted, Manifest, Move, MoveEvent, Run, RunStatus, Value, value,
+};
 
 /// AMQP's limit on a name.
 const MAX_NAME_BYTES: usize = 255;
@@ -32,6 +36,23 @@ pub fn temporary_queue_name(timestamp_ms: u64, queue: &str, position: u32) -> St
 /// The broker memory that so many messages, with so many bytes of bodies, take while they are unacknowledged.
 pub fn memory_cost(messages: u64, bytes: u64) -> u64 {
     bytes.saturating_add(messages.saturating_mul(1024))
+}
+
+/// As AMQP would send it.
+pub fn text_argument(name: &str, text: &str) -> Argument {
+    let length = (text.len() as u32).to_be_bytes();
+    let encoded = [&[name.len() as u8], name.as_bytes(), b"S", &length, text.as_bytes()].concat();
+    let value = Some(Value { kind: Some(value::Kind::Text(text.into())) });
+    Argument { name: name.into(), value, encoded, term: Vec::new() }
+}
+
+/// A time before 1970 reads as that year's start.
+pub fn since_1970(at: Timestamp) -> Duration {
+    Duration::new(at.seconds.try_into().unwrap_or(0), at.nanos.try_into().unwrap_or(0))
+}
+
+pub fn halted(reason: impl Into<String>) -> Event {
+    Event::Halted(Halted { reason: reason.into(), blockers: Vec::new() })
 }
 
 pub fn entry(epoch: u64, at: Timestamp, event: Event) -> Entry {

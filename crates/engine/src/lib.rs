@@ -3,7 +3,17 @@
 mod backoff;
 pub mod broker;
 pub mod clock;
+pub mod cluster;
+pub mod coordinator;
+pub mod executor;
 pub mod failpoints;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+mod mover;
+pub mod rescue;
+mod run;
+pub mod stage;
 pub mod store;
 
 pub use backoff::Backoff;
+pub use run::RunLog;

@@ -10,16 +10,17 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, header};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use quorate_core::Reason;
 use quorate_proto::v1::Node;
 use quorate_service::settings::Credentials;
 use quorate_service::transport::{Caller, Peer, Role, is_loopback_host};
 use serde::Deserialize;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::calls::Visitor;
 use super::refusal::{Refusal, Reply};
 use crate::api::grpc::Service;
-use crate::cluster::Management;
+use crate::management::Management;
 
 /// How long a login is believed without asking the broker again.
 const REMEMBER_FOR: Duration = Duration::from_secs(10);
@@ -62,8 +63,8 @@ impl Logins {
             return Ok(name.clone());
         }
         // The causes name the broker's address and the coordinator's settings, which are not for strangers.
-        let user: User = broker.get("whoami", &login).await.map_err(|status| match status.code() {
-            Code::Unauthenticated => Status::unauthenticated("the broker refused this login"),
+        let user: User = broker.get("whoami", &login).await.map_err(|refusal| match refusal.reason {
+            Reason::BrokerLoginRefused => Status::unauthenticated("the broker refused this login"),
             _ => Status::unavailable("the broker cannot check logins now: use a token or a certificate"),
         })?;
         if !user.tags.iter().any(|tag| tag == "administrator") {
@@ -93,7 +94,7 @@ impl FromRequestParts<Shared> for Visitor {
         if let Some(caller) = parts.extensions.get::<Caller>() {
             return Ok(Visitor { caller: caller.clone(), service });
         }
-        let broker = &service.0.cluster.management;
+        let broker = &service.management;
         let name = shared.logins.administrator(parts.headers.get(header::AUTHORIZATION), broker).await?;
         let visitor =
             Visitor { caller: Caller { name: format!("RabbitMQ user {name}"), role: Role::Operator }, service };

@@ -9,6 +9,7 @@ use quorate_proto::v1::move_event::Kind;
 use quorate_proto::v1::{Depth, Finding, Limits, Marker, Prepared, Work};
 
 use super::MoveState;
+use crate::model::since_1970;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -125,11 +126,7 @@ impl Pass {
     }
 
     pub fn outage(&self, now: Timestamp) -> Duration {
-        let until = since_epoch(self.reopened_at.unwrap_or(now));
-        self.fenced_at.map_or(Duration::ZERO, |from| until.saturating_sub(since_epoch(from)))
+        let until = since_1970(self.reopened_at.unwrap_or(now));
+        self.fenced_at.map_or(Duration::ZERO, |from| until.saturating_sub(since_1970(from)))
     }
-}
-
-pub(super) fn since_epoch(at: Timestamp) -> Duration {
-    Duration::new(at.seconds.try_into().unwrap_or_default(), at.nanos.try_into().unwrap_or_default())
 }

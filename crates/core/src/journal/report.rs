@@ -61,7 +61,7 @@ impl RunState {
             vhost: self.started.vhost.clone(),
             status: self.status().into(),
             phase: self.phase().into(),
-            options: self.started.options.clone(),
+            options: Some(self.options.clone()),
             started_at: self.started_at,
             completed_at: self.stopped.as_ref().and_then(|(_, at)| *at),
             outage: Some(outage.into()),

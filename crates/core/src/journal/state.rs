@@ -6,16 +6,18 @@ use pbjson_types::Timestamp;
 use quorate_proto::v1::entry::Event;
 use quorate_proto::v1::{
     Action, Command, DefaultQueueType, Entry, FenceChange, Halted, KeptStage, Options, RunStatus, Snapshot, Started,
-    Step, Stopped, Task, Verb, fence_change,
+    Stopped, Verb, fence_change,
 };
 
-use super::pass::since_epoch;
 use super::{Direction, Fate, MoveState, Pass};
-use crate::model::{Backlog, MoveRules, temporary_queue_name};
+use crate::model::{Backlog, MoveRules};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunState {
+    /// Less its options.
     pub started: Started,
+    /// With the findings that have been accepted since.
+    pub options: Options,
     pub started_at: Option<Timestamp>,
     /// The coordinator that last drove it.
     pub coordinator: String,
@@ -45,6 +47,7 @@ impl RunState {
         match event {
             Event::Started(started) => {
                 self.started = started.clone();
+                self.options = self.started.options.take().unwrap_or_default();
                 self.started_at = at;
                 self.coordinator = started.coordinator.clone();
                 self.wanted = Some(Direction::Forward);
@@ -81,7 +84,7 @@ impl RunState {
 
     fn obey(&mut self, command: &Command, at: Option<Timestamp>) {
         self.lost_nodes.extend(command.without_nodes.iter().cloned());
-        self.started.options.iter_mut().for_each(|options| options.accept.extend(command.accept.iter().cloned()));
+        self.options.accept.extend(command.accept.iter().cloned());
         let (verb, direction) = match command.verb() {
             Verb::Interrupt | Verb::Unspecified => {
                 self.interrupted = true;
@@ -109,10 +112,6 @@ impl RunState {
 
     pub fn id(&self) -> &str {
         &self.started.run_id
-    }
-
-    pub fn options(&self) -> Options {
-        self.started.options.clone().unwrap_or_default()
     }
 
     pub fn direction(&self) -> Direction {
@@ -192,14 +191,15 @@ impl RunState {
         moves.filter(is_held).map(|state| self.key(state)).collect()
     }
 
-    fn key(&self, state: &MoveState) -> String {
+    /// Names a move of the latest pass in files, labels and exchanges.
+    pub fn key(&self, state: &MoveState) -> String {
         format!("{}.{}.{}", self.id(), self.passes.len(), state.slot)
     }
 
     /// The host's default queue type before the run, if the run may have changed it. Empty when none was set.
     pub fn replaced_default_queue_type(&self) -> Option<String> {
         let original = self.passes.first()?.work.default_queue_type.clone();
-        match self.options().default_queue_type() {
+        match self.options.default_queue_type() {
             DefaultQueueType::Keep => None,
             DefaultQueueType::Unspecified if !original.is_empty() => None,
             _ => Some(original),
@@ -210,7 +210,7 @@ impl RunState {
     pub fn default_queue_type(&self, succeeded: bool) -> Option<String> {
         let original = self.replaced_default_queue_type()?;
         let (forward, any_quorum) = (self.direction() == Direction::Forward, !self.migrated().is_empty());
-        match self.options().default_queue_type() {
+        match self.options.default_queue_type() {
             DefaultQueueType::Quorum if forward && succeeded => Some("quorum".into()),
             DefaultQueueType::Classic if any_quorum || (forward && succeeded) => Some("classic".into()),
             // Old clients can redeclare a quorum queue only where the host has a default.
@@ -219,51 +219,17 @@ impl RunState {
         }
     }
 
+    /// In the latest pass.
+    pub fn moving(&self, queue: &str) -> Option<&MoveState> {
+        self.passes.last()?.get(queue)
+    }
+
     pub fn live_nodes(&self) -> Vec<String> {
         let nodes = self.passes.last().into_iter().flat_map(|pass| &pass.nodes);
         nodes.filter(|node| !self.lost_nodes.contains(*node)).cloned().collect()
     }
 
     pub fn fence_change(&self, action: fence_change::Action) -> FenceChange {
-        let fence = self.started.options.as_ref().map_or(0, |options| options.fence);
-        FenceChange { vhost: self.started.vhost.clone(), fence, action: Some(action) }
-    }
-
-    /// The order for one step of a move in the latest pass.
-    pub fn task(&self, queue: &str, step: Step, now: Timestamp) -> Option<Task> {
-        let pass = self.passes.last()?;
-        let state = pass.get(queue)?;
-        let options = self.started.options.as_ref()?;
-        let timestamp_ms = u64::try_from(since_epoch(pass.prepared_at?).as_millis()).ok()?;
-        let swapped_at = state.landing.as_ref().and_then(|landing| landing.at).unwrap_or(now);
-        Some(Task {
-            key: self.key(state),
-            vhost: self.started.vhost.clone(),
-            step: step.into(),
-            plan: Some(state.plan.clone()),
-            staging: options.staging,
-            temporary_queue: temporary_queue_name(timestamp_ms, queue, state.slot),
-            nodes: self.live_nodes(),
-            manifest: Some(state.manifest.clone()),
-            resumed: state.begun,
-            restoring: state.refused.is_some(),
-            disposable: state.disposable,
-            live: !pass.planned || pass.reopening,
-            expected: state.expected,
-            expired_messages: pass.work.expired_messages.clone(),
-            tolerance: options.tolerance.unwrap_or_default(),
-            confirmed: state.confirmed,
-            memory_budget: pass.work.memory_budget,
-            breached: pass.breached,
-            swapped: state.landing.is_some(),
-            label: state.landing.as_ref().map(|landing| landing.label.clone()).unwrap_or_default(),
-            position_known: state.position_known,
-            released: state.released,
-            swapped_for_ms: since_epoch(now).saturating_sub(since_epoch(swapped_at)).as_millis() as u64,
-            in_place: state.in_place || pass.reopening || (!pass.planned && state.refused.is_some()),
-            later_bindings: state.later_bindings.clone(),
-            discarding: matches!(state.fate, Some(Fate::Abandoned(_))),
-            unexplained: state.audit.unexplained,
-        })
+        FenceChange { vhost: self.started.vhost.clone(), fence: self.options.fence, action: Some(action) }
     }
 }

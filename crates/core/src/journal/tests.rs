@@ -12,6 +12,7 @@ use quorate_proto::v1::{
 use super::{MoveState, RunState};
 use crate::model;
 use crate::model::{Backlog, RunRules, queue_event};
+use crate::task::{Removal, Task};
 
 const NOW: Timestamp = Timestamp { seconds: 1_800_000_000, nanos: 0 };
 const QUEUE: &str = "orders";
@@ -125,6 +126,8 @@ proptest! {
             if fate == Fate::IsDeleted && matches!(step, Step::Refill | Step::Release) && world.unstaged == 0 {
                 (world.deleted, world.copies) = (true, 0);
             }
+            let task = state.task(QUEUE, step, NOW).unwrap();
+            prop_assert_eq!(Task::try_from(quorate_proto::v1::Task::from(task.clone())), Ok(task));
             let outcome = world.take(&before, step);
             let ending = match fate {
                 Fate::Crashes => None,
@@ -244,7 +247,7 @@ fn a_kept_stage_is_spared_by_the_sweep_until_it_is_put_back_or_discarded() {
             ..Command::default()
         })));
         assert_eq!(moving(&state).next, Some(next));
-        assert_eq!(state.task(QUEUE, next, NOW).unwrap().discarding, discard_stages);
+        assert_eq!(state.task(QUEUE, next, NOW).unwrap().removal == Removal::WithoutProof, discard_stages);
     }
 }
 

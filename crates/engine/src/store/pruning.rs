@@ -4,15 +4,12 @@
 //! later would pass for an unfinished run.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{fs, io};
 
-use prost::Message;
 use quorate_core::journal::RunState;
-use quorate_proto::v1::{Entry, JournalHead};
-use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Store, StoreError};
+use super::journals::{Journals, StoreError};
 
 pub(super) const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 3600);
 pub(super) const NEWEST_KEPT: usize = 100;
@@ -28,6 +25,10 @@ pub struct Retention {
 }
 
 impl Retention {
+    pub fn new(store: &dyn Journals, now: SystemTime) -> Result<Self, StoreError> {
+        Ok(Self { now, spooled_runs: store.spooled_runs()?, judged: 0, undoable: HashSet::new() })
+    }
+
     pub fn keeps(&mut self, state: &RunState) -> bool {
         self.judged += 1;
         let stopped_at = state.stopped.as_ref().and_then(|(_, at)| u64::try_from(at.as_ref()?.seconds).ok());
@@ -45,76 +46,25 @@ impl Retention {
     }
 }
 
-impl Store {
-    pub fn retention(&self, now: SystemTime) -> Result<Retention, StoreError> {
-        let directory = self.directory.join("spool");
-        let names = match fs::read_dir(&directory) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            listing => listing.and_then(|spools| spools.map(|spool| Ok(spool?.file_name())).collect()),
-        };
-        let names = names.map_err(|error| StoreError::Directory(directory, error))?;
-        let spooled_runs = names.iter().filter_map(|name| Some(name.to_str()?.split_once('.')?.0.to_owned())).collect();
-        Ok(Retention { now, spooled_runs, judged: 0, undoable: HashSet::new() })
-    }
-
-    /// For an agent. A coordinator must wait for its agents, or it would fetch from them what it has just pruned.
-    pub async fn keep_pruning(self) {
-        loop {
-            if let Err(error) = self.prune(SystemTime::now()).await {
-                tracing::warn!("cannot prune journals: {error}");
-            }
-            tokio::time::sleep(INTERVAL).await;
+/// For an agent. A coordinator must wait for its agents, or it would fetch from them what it has just pruned.
+pub async fn keep_pruning(store: Arc<dyn Journals>) {
+    loop {
+        if let Err(error) = prune(&*store, SystemTime::now()).await {
+            tracing::warn!("cannot prune journals: {error}");
         }
-    }
-
-    pub(super) async fn prune(&self, now: SystemTime) -> Result<(), StoreError> {
-        let mut retention = self.retention(now)?;
-        for head in self.heads().await?.into_iter().rev() {
-            match self.read(&head.run_id).await {
-                Ok(entries) if !retention.keeps(&RunState::replay(&entries)) => self.forget(head).await?,
-                // Nobody can tell whether a damaged one has ended.
-                Ok(_) | Err(StoreError::Damaged(..)) => {}
-                Err(other) => return Err(other),
-            }
-        }
-        Ok(())
-    }
-
-    /// Removes a journal, unless it has grown since it had this head.
-    pub async fn forget(&self, head: JournalHead) -> Result<(), StoreError> {
-        self.with(move |connection| {
-            let transaction = connection.transaction()?;
-            let (run, key) = (&head.run_id, params![head.run_id, head.epoch, head.length]);
-            if transaction.execute("DELETE FROM heads WHERE run = ? AND epoch = ? AND length = ?", key)? > 0 {
-                let last = "SELECT ?1, ?2, ?3, checksum FROM entries WHERE run = ?1 AND position = ?3 - 1";
-                transaction.execute(&format!("REPLACE INTO pruned {last}"), key)?;
-                transaction.execute("DELETE FROM entries WHERE run = ?", [run])?;
-                tracing::info!(run, "pruned the journal");
-            }
-            Ok(transaction.commit()?)
-        })
-        .await
-    }
-
-    /// Whether the run was pruned here with this head or a later one.
-    pub async fn has_pruned(&self, head: &JournalHead) -> Result<bool, StoreError> {
-        let head = head.clone();
-        self.with(move |connection| {
-            let mut query =
-                connection.prepare_cached("SELECT 1 FROM pruned WHERE run = ? AND (epoch, length) >= (?, ?)")?;
-            Ok(query.exists(params![head.run_id, head.epoch, head.length])?)
-        })
-        .await
+        tokio::time::sleep(INTERVAL).await;
     }
 }
 
-/// Lets a pruned journal be written again, as for a rollback, but only by a copy that holds its end.
-pub(super) fn revive(connection: &Connection, run: &str, entries: &[Entry]) -> Result<(), StoreError> {
-    let mut query = connection.prepare_cached("SELECT length - 1, checksum FROM pruned WHERE run = ?")?;
-    let end: Option<(usize, u32)> = query.query_row([run], |row| Ok((row.get(0)?, row.get(1)?))).optional()?;
-    let Some((position, checksum)) = end else { return Ok(()) };
-    if entries.get(position).is_none_or(|entry| crc32fast::hash(&entry.encode_to_vec()) != checksum) {
-        return Err(StoreError::Pruned(run.into()));
+pub(super) async fn prune(store: &dyn Journals, now: SystemTime) -> Result<(), StoreError> {
+    let mut retention = Retention::new(store, now)?;
+    for head in store.heads().await?.into_iter().rev() {
+        match store.read(&head.run_id).await {
+            Ok(entries) if !retention.keeps(&RunState::replay(&entries)) => store.forget(head).await?,
+            // Nobody can tell whether a damaged one has ended.
+            Ok(_) | Err(StoreError::Damaged(..)) => {}
+            Err(other) => return Err(other),
+        }
     }
-    Ok(connection.execute("DELETE FROM pruned WHERE run = ?", [run]).map(drop)?)
+    Ok(())
 }

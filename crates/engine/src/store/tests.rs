@@ -5,9 +5,11 @@ use std::time::{Duration, SystemTime};
 use quorate_core::journal::RunState;
 use quorate_core::model;
 use quorate_proto::v1::entry::Event;
-use quorate_proto::v1::{Command, RunStatus, Started, Stopped, Verb};
+use quorate_proto::v1::{Command, Entry, RunStatus, Started, Stopped, Verb};
+use rusqlite::Connection;
 
-use super::pruning::{KEPT_FOR, NEWEST_KEPT};
+use super::pruning::{KEPT_FOR, NEWEST_KEPT, prune};
+use super::sqlite::FORMAT_VERSION;
 use super::*;
 use crate::clock;
 
@@ -83,7 +85,7 @@ async fn a_store_is_private_checksummed_and_versioned() {
 
     drop(store);
     database.pragma_update(None, "user_version", FORMAT_VERSION + 1).unwrap();
-    assert!(matches!(Store::open(&state), Err(StoreError::Version(format)) if format == FORMAT_VERSION + 1));
+    assert!(matches!(Store::open(&state), Err(StoreError::Version(format, _)) if format == FORMAT_VERSION + 1));
 }
 
 #[tokio::test]
@@ -133,17 +135,17 @@ async fn only_old_runs_that_nothing_depends_on_are_pruned() {
     fs::create_dir_all(&spool).unwrap();
     let database = Connection::open(database).unwrap();
     database.execute("UPDATE entries SET checksum = 0 WHERE run = 'g-damaged'", []).unwrap();
-    store.prune(long_after()).await.unwrap();
+    prune(&store, long_after()).await.unwrap();
     assert_eq!(runs(&store).await.len(), 8, "the newest stay however old they are");
 
     add_newer_runs(&store, NEWEST_KEPT).await;
-    store.prune(long_after()).await.unwrap();
+    prune(&store, long_after()).await.unwrap();
     let kept = ["b-last-of-shop", "c-last-of-mail", "d-running", "e-half-undone", "f-spooled", "g-damaged", "z-000"];
     assert_eq!(runs(&store).await[..7], kept);
     assert_eq!(store.read("h-idle").await.unwrap(), []);
 
     fs::remove_dir(spool).unwrap();
-    store.prune(long_after()).await.unwrap();
+    prune(&store, long_after()).await.unwrap();
     assert!(!runs(&store).await.contains(&"f-spooled".into()));
 }
 
@@ -152,9 +154,9 @@ async fn a_batch_of_hundreds_of_runs_stays_until_it_is_old() {
     let directory = tempfile::tempdir().unwrap();
     let store = Store::open(directory.path()).unwrap();
     add_newer_runs(&store, 300).await;
-    store.prune(long_after() - Duration::from_secs(3600)).await.unwrap();
+    prune(&store, long_after() - Duration::from_secs(3600)).await.unwrap();
     assert_eq!(runs(&store).await.len(), 300);
-    store.prune(long_after()).await.unwrap();
+    prune(&store, long_after()).await.unwrap();
     assert_eq!(runs(&store).await.len(), NEWEST_KEPT);
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod client;
 mod connections;
+pub mod faults;
 mod security;
 mod server;
 mod tls;

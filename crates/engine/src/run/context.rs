@@ -1,0 +1,38 @@
+//! What every action of a run works with.
+
+use quorate_core::journal::RunState;
+use quorate_core::{Fault, Result};
+use quorate_proto::v1::Authority;
+
+use super::log::RunLog;
+use super::storing::Recorder;
+use crate::cluster::{Agent, Agents};
+
+/// One run, under one lease.
+pub struct Run<'a> {
+    pub log: &'a RunLog,
+    pub agents: &'a Agents,
+    pub authority: &'a Authority,
+    pub journal: Recorder<'a>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(log: &'a RunLog, agents: &'a Agents, authority: &'a Authority) -> Self {
+        Self { log, agents, authority, journal: Recorder::new(log, agents, authority) }
+    }
+
+    /// Asks the agents in turn until one has done it, for what any of them can do.
+    pub async fn ask_any<T, F: Future<Output = Result<T>>>(&self, ask: impl Fn(&'a Agent) -> F) -> T {
+        let attempt = || async {
+            let mut failure = Fault::unavailable("no node is left");
+            for node in self.log.read(RunState::live_nodes) {
+                match async { ask(self.agents.of_node(&node).await?).await }.await {
+                    Ok(answer) => return Ok(answer),
+                    Err(fault) => failure = fault,
+                }
+            }
+            Err(failure)
+        };
+        self.log.retry("cluster", attempt).await
+    }
+}

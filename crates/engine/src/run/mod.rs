@@ -1,0 +1,18 @@
+//! One run: its journal, and the actions that take it to its end.
+
+mod audit;
+mod context;
+mod driver;
+mod fence;
+mod fencing;
+mod log;
+mod moves;
+mod planning;
+mod snapshots;
+pub mod steps;
+mod storing;
+
+pub use self::context::Run;
+pub use self::driver::drive;
+pub use self::log::RunLog;
+pub use self::planning::{Planner, Proposal};
