@@ -299,6 +299,9 @@ causes! {
     ENDS_WITH_CLIENTS = "ends-with-clients", Warns,
         "Exclusive and auto-delete queues end when their clients are closed.",
         "Make sure that those clients declare them again when they reconnect.";
+    SESSION_EXPIRY = "session-expiry", Warns,
+        "A stored MQTT session's expiry counts from the move, so one whose device stays away is kept for longer.",
+        "Nothing to do.";
     MQTT_WILL = "mqtt-will", Warns,
         "Closing an MQTT client publishes its will, which tells subscribers that the device has gone.",
         "Tell whoever acts on these wills, or have the devices disconnect first.";

@@ -160,6 +160,10 @@ impl<'a> Subject<'a> {
         self.now.r#type == CLASSIC && !self.queue.exclusive && self.now.effective_policy.contains_key("ha-mode")
     }
 
+    pub fn is_mqtt_session(&self) -> bool {
+        self.name().starts_with("mqtt-subscription-")
+    }
+
     pub fn ends_with_clients(&self) -> bool {
         self.queue.exclusive || (self.queue.auto_delete && !self.consumers.is_empty())
     }

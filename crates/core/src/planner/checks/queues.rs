@@ -35,10 +35,12 @@ fn internal_name(vhost: &str, queue: &str) -> Option<String> {
 
 fn unsuitable_settings(subject: &Subject, target: &Declaration) -> Vec<Observation> {
     let mut found = Vec::new();
+    let expiry =
+        if expires_with_its_session(subject, target) { &causes::SESSION_EXPIRY } else { &causes::QUEUE_EXPIRY };
     for (key, only_value, cause) in [
         ("overflow", Some("reject-publish-dlx"), &causes::REJECT_PUBLISH_DLX),
         ("message-ttl", None, &causes::MESSAGE_TTL),
-        ("expires", None, &causes::QUEUE_EXPIRY),
+        ("expires", None, expiry),
     ] {
         let described = [(&subject.now, ""), (target, " as a quorum queue")].into_iter().find_map(|(side, when)| {
             let value = side.setting(key).filter(|_| only_value.is_none() || side.text(key) == only_value)?;
@@ -50,8 +52,17 @@ fn unsuitable_settings(subject: &Subject, target: &Declaration) -> Vec<Observati
     found
 }
 
+/// The MQTT plugin sets such an expiry. Only a device's consuming renews it, whatever the type of the queue.
+fn expires_with_its_session(subject: &Subject, target: &Declaration) -> bool {
+    subject.is_mqtt_session()
+        && [&subject.now, target].iter().all(|side| !side.effective_policy.contains_key("expires"))
+}
+
 /// Behind the fence no queue has a consumer.
 fn unused_expiry(host: &Host, subject: &Subject, target: &Declaration) -> Option<Observation> {
+    if expires_with_its_session(subject, target) {
+        return None;
+    }
     let expiry = target.number("expires").filter(|_| subject.consumers.is_empty() && !host.thresholds.admitted)?;
     let backlog = subject.messages().filter(|&count| count > 0)?;
     Some(subject.shows(&causes::UNUSED_EXPIRY).measured(format!("{backlog} messages, expires {expiry}")))

@@ -40,11 +40,11 @@ fn beyond_amqp(host: &Host, subject: &Subject, binding: &Binding) -> Option<Obse
     }
     // An export shows only one of the two arguments that MQTT 5 gives a binding.
     let is_opaque = |argument: &Argument| match host.inventory.offline {
-        true => is_session(subject) && argument.name == "x-binding-key",
+        true => subject.is_mqtt_session() && argument.name == "x-binding-key",
         false => argument.encoded.is_empty(),
     };
     if binding.arguments.iter().any(is_opaque) {
-        let cause = if is_session(subject) { &causes::MQTT_SESSION } else { &causes::UNCOPYABLE };
+        let cause = if subject.is_mqtt_session() { &causes::MQTT_SESSION } else { &causes::UNCOPYABLE };
         return Some(subject.shows(cause).measured(format!("bound to {}", binding.source)));
     }
     too_long(subject, "a binding's key", &binding.routing_key)
@@ -57,10 +57,6 @@ fn side_effect(host: &Host, subject: &Subject, binding: &Binding) -> Option<Obse
         kind => (&causes::UNKNOWN_EXCHANGE, kind),
     };
     Some(subject.shows(cause).measured(format!("bound to {}, of type {kind}", binding.source)))
-}
-
-fn is_session(subject: &Subject) -> bool {
-    subject.name().starts_with("mqtt-subscription-")
 }
 
 fn too_long(subject: &Subject, what: &str, text: &str) -> Option<Observation> {

@@ -64,6 +64,17 @@ fn a_full_queue_moves_and_an_overfull_one_does_not() {
 }
 
 #[test]
+fn the_expiry_of_an_mqtt_session_blocks_only_where_a_policy_has_a_say() {
+    let mut setup = Setup::new();
+    setup.queue("mqtt-subscription-doorqos1", 5, json!({"x-expires": 86_400_000}));
+    assert_eq!(setup.plan().codes(Severity::Warning), ["session-expiry"]);
+    assert_eq!(setup.plan().work.keep_alive, setup.plan().moved());
+    assert!(setup.plan().plan.ready);
+    setup.policy("short", "", "quorum_queues", 1, json!({"expires": 1000}));
+    assert_eq!(setup.blockers(), ["policy-change", "queue-expiry", "unused-expiry"]);
+}
+
+#[test]
 fn the_broker_wide_fence_looks_at_other_hosts() {
     let mut other = Setup::new();
     other.vhost.name = "other".into();
