@@ -89,7 +89,7 @@ async fn a_store_is_private_checksummed_and_versioned() {
 }
 
 #[tokio::test]
-async fn a_journal_of_format_1_opens_whole_and_becomes_format_2() {
+async fn a_journal_of_format_1_opens_whole_and_takes_the_present_format() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("journal.sqlite");
     fs::write(&path, FORMAT_1).unwrap();
@@ -111,7 +111,7 @@ async fn a_journal_of_format_1_opens_whole_and_becomes_format_2() {
         let entries = store.read(&head.run_id).await.unwrap();
         assert_eq!((entries.len(), RunState::replay(&entries).status()), (before.1.len(), RunStatus::Completed));
         assert!(!store.has_pruned(&head).await.unwrap());
-        assert_eq!(contents(), (2, before.clone()));
+        assert_eq!(contents(), (FORMAT_VERSION, before.clone()));
     }
 }
 
