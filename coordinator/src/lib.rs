@@ -3,7 +3,6 @@
 mod api;
 pub mod cli;
 pub mod definitions;
-mod management;
 mod remote;
 pub mod report;
 mod serve;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
+use quorate_broker_amqp::{Management, Trust};
 use quorate_core::planner::Thresholds;
 use quorate_engine::clock;
 use quorate_engine::cluster::Cluster;
@@ -19,7 +20,6 @@ use quorate_service::transport::{SecurityArgs, standard_routes};
 
 use crate::api::grpc::Service;
 use crate::api::http;
-use crate::management::Management;
 use crate::remote;
 
 #[derive(clap::Args)]
@@ -104,8 +104,8 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     args.logging.init();
     let shutdown = shutdown_signal();
     let (settings, security) = (args.limits.settings()?, args.security.load()?);
-    let (ca_file, login) = (args.management_ca_cert_file.as_deref(), args.login.load()?);
-    let management = Arc::new(Management::new(&args.management_url, ca_file, login)?);
+    let trust = Trust { ca_file: args.management_ca_cert_file, ..Trust::default() };
+    let management = Management::new("--management-url", &args.management_url, trust, args.login.load()?)?;
     let cluster = Cluster { directory: management.clone(), agents: remote::connect(&args.agent, &security)? };
     let store = Arc::new(Store::open(&args.state_dir)?);
     let listener = security.bind(args.listen).await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use quorate_broker_amqp::Management;
 use quorate_core::Reason;
 use quorate_core::model::RunRules;
 use quorate_engine::RunLog;
@@ -15,7 +16,6 @@ use quorate_service::transport::{Need, authorize};
 use tonic::{Request, Response, Status};
 
 use super::error::status;
-use crate::management::Management;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;

@@ -10,7 +10,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, header};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use quorate_core::Reason;
+use quorate_broker_amqp::{ApiError, Management};
 use quorate_proto::v1::Node;
 use quorate_service::settings::Credentials;
 use quorate_service::transport::{Caller, Peer, Role, is_loopback_host};
@@ -20,7 +20,6 @@ use tonic::Status;
 use super::calls::Visitor;
 use super::refusal::{Refusal, Reply};
 use crate::api::grpc::Service;
-use crate::management::Management;
 
 /// How long a login is believed without asking the broker again.
 const REMEMBER_FOR: Duration = Duration::from_secs(10);
@@ -63,8 +62,8 @@ impl Logins {
             return Ok(name.clone());
         }
         // The causes name the broker's address and the coordinator's settings, which are not for strangers.
-        let user: User = broker.get("whoami", &login).await.map_err(|refusal| match refusal.reason {
-            Reason::BrokerLoginRefused => Status::unauthenticated("the broker refused this login"),
+        let user: User = broker.get_as(&login, &["whoami"]).await.map_err(|error| match error {
+            ApiError::Denied(_) => Status::unauthenticated("the broker refused this login"),
             _ => Status::unavailable("the broker cannot check logins now: use a token or a certificate"),
         })?;
         if !user.tags.iter().any(|tag| tag == "administrator") {

@@ -13,3 +13,4 @@ pub use access::{Caller, Need, Peer, Role, authorize};
 pub use client::{Connection, explain, is_loopback_host, root_cause};
 pub use security::{Security, SecurityArgs};
 pub use server::{Listener, standard_routes};
+pub use tls::{read_certificates, read_key};

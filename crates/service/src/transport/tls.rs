@@ -38,10 +38,7 @@ impl Tls {
             _ => bail!("give --tls-cert-file and --tls-key-file together"),
         };
         let (chain_pem, chain) = read_certificates(cert_file)?;
-        let key_pem = read_text(key_file).context("cannot read the private key")?;
-        let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes())
-            .ok()
-            .with_context(|| format!("{} holds no unencrypted private key in PEM", key_file.display()))?;
+        let (key_pem, key) = read_key(key_file)?;
         let identity = certified(&chain);
 
         #[allow(deprecated, reason = "the other provider needs a larger C toolchain to build")]
@@ -76,7 +73,15 @@ pub(super) fn certified(chain: &[CertificateDer<'_>]) -> Option<Caller> {
     webpki::EndEntityCert::try_from(chain.first()?).ok()?.valid_uri_names().find_map(Caller::from_uri)
 }
 
-fn read_certificates(path: &Path) -> anyhow::Result<(String, Vec<CertificateDer<'static>>)> {
+/// The file's text, and the key in it.
+pub fn read_key(path: &Path) -> anyhow::Result<(String, PrivateKeyDer<'static>)> {
+    let pem = read_text(path).context("cannot read the private key")?;
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
+    Ok((pem, key.with_context(|| format!("{} holds no unencrypted private key in PEM", path.display()))?))
+}
+
+/// The file's text, and the certificates in it.
+pub fn read_certificates(path: &Path) -> anyhow::Result<(String, Vec<CertificateDer<'static>>)> {
     let pem = read_text(path).context("cannot read a certificate in PEM")?;
     let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     let certificates = certificates.with_context(|| format!("{} is damaged", path.display()))?;

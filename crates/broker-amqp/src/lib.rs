@@ -1,0 +1,8 @@
+//! Reaches a cluster as any administrator can: by AMQP and the management API.
+
+mod directory;
+mod management;
+mod tls;
+
+pub use management::{ApiError, Management};
+pub use tls::Trust;
