@@ -1,5 +1,6 @@
 //! Reaches a cluster as any administrator can: by AMQP and the management API.
 
+mod amqp;
 mod directory;
 mod management;
 mod tls;
