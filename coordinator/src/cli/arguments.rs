@@ -162,6 +162,9 @@ pub struct PlanArgs {
     /// Leave queues with a blocking finding classic, and migrate the rest
     #[arg(long)]
     skip_unsuitable: bool,
+    /// Also take durable classic queues that no policy mirrors (implied on RabbitMQ 4)
+    #[arg(long)]
+    include_unmirrored: bool,
     /// Go ahead despite one kind of queue finding, such as message-ttl (repeatable)
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     accept: Vec<String>,
@@ -223,6 +226,7 @@ impl PlanArgs {
             batch_size: self.batch_size.unwrap_or_default(),
             batch_order: self.batch_order.unwrap_or_default(),
             skip_unsuitable: self.skip_unsuitable,
+            include_unmirrored: self.include_unmirrored,
             accept: self.accept.clone(),
             tolerance: self.tolerance,
             default_queue_type: self.set_default_queue_type.unwrap_or_default(),

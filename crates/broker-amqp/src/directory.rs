@@ -13,16 +13,20 @@ impl Management {
     pub(crate) async fn get_always<T: DeserializeOwned>(&self, resource: &str) -> Result<T, ApiError> {
         found(self.get(&[resource]).await)?.ok_or_else(|| self.unreachable("it answered 404 Not Found"))
     }
-}
 
-#[async_trait]
-impl Directory for Management {
-    async fn version(&self) -> Result<String, Refusal> {
+    pub(crate) async fn broker_version(&self) -> Result<String, ApiError> {
         #[derive(Deserialize)]
         struct Overview {
             rabbitmq_version: String,
         }
         Ok(self.get_always::<Overview>("overview").await?.rabbitmq_version)
+    }
+}
+
+#[async_trait]
+impl Directory for Management {
+    async fn version(&self) -> Result<String, Refusal> {
+        Ok(self.broker_version().await?)
     }
 
     async fn members(&self) -> Result<Vec<Member>, Refusal> {

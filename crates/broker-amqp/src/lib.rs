@@ -3,6 +3,7 @@
 mod amqp;
 mod directory;
 mod management;
+mod survey;
 mod tls;
 
 pub use management::{ApiError, Management};

@@ -13,8 +13,32 @@ use quorate_proto::v1::{
 const MAX_NAME_BYTES: usize = 255;
 
 /// What the agents' adapter can do. A check of a definitions file plans for it too.
-pub const PROBE_ABILITIES: Abilities =
-    Abilities { keeps_messages_whole: true, keeps_bindings_whole: true, browses: true };
+pub const PROBE_ABILITIES: Abilities = Abilities {
+    keeps_messages_whole: true,
+    keeps_bindings_whole: true,
+    browses: true,
+    restores_rings: true,
+    keeps_queues_alive: true,
+    suspends_listeners: true,
+    counts_quorum_queues: true,
+    counts_expiries: true,
+    sees_inside: true,
+    needs_no_internals: false,
+};
+
+/// What the adapter over AMQP and the management API can do.
+pub const AMQP_ABILITIES: Abilities = Abilities {
+    keeps_messages_whole: false,
+    keeps_bindings_whole: false,
+    browses: false,
+    restores_rings: false,
+    keeps_queues_alive: false,
+    suspends_listeners: false,
+    counts_quorum_queues: false,
+    counts_expiries: false,
+    sees_inside: false,
+    needs_no_internals: true,
+};
 
 /// Policy keys with which a temporary queue could lose what it stages.
 pub const LOSSY_FOR_STAGING: [&str; 5] = ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"];

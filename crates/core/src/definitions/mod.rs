@@ -14,8 +14,7 @@ use encoding_rs::UTF_8;
 use quorate_proto::v1::Inventory;
 
 use export::Export;
-#[cfg(test)]
-pub(crate) use import::value;
+pub use import::value;
 use json::{Object, without_quotation};
 use notes::Notes;
 

@@ -32,6 +32,8 @@ pub use assembly::Planned;
 pub use checks::cluster::supports;
 pub use estimate::estimate;
 pub use options::{Thresholds, validate};
+pub use policy::{Matcher, merge_policies};
+pub use release::parse as parse_release;
 
 use checklist::Checklist;
 use findings::Findings;

@@ -14,7 +14,7 @@ use super::{
 /// Stands where a queue type would, to match an exchange.
 pub const EXCHANGE: &str = "exchange";
 
-/// Before 3.12.7, only the first three.
+/// Before 3.12.7, only the first three. From 4.0, all but the first.
 const NOT_FOR_CLASSIC: [&str; 6] = [
     "queue-leader-locator",
     "delivery-limit",
@@ -58,9 +58,7 @@ impl<'a> Policies<'a> {
     }
 
     pub fn of_release(mut self, version: &str) -> Self {
-        if release::is_3_12_before(version, 7) {
-            self.layers.iter_mut().for_each(|layer| layer.not_for_classic = &NOT_FOR_CLASSIC[..3]);
-        }
+        self.layers.iter_mut().for_each(|layer| layer.not_for_classic = not_for_classic(version));
         self
     }
 
@@ -70,16 +68,44 @@ impl<'a> Policies<'a> {
 
     /// The merged definition for a queue of this type, as `rabbit_policy:effective_definition/1` gives it.
     pub fn effective(&self, matches: &Matches, kind: &str) -> Definition {
-        let mut merged = Definition::new();
-        for (layer, matches) in self.layers.iter().zip(matches) {
-            let Some((_, winner)) = layer.applicable(matches, kind).next() else { continue };
-            for (key, value) in &winner.definition {
-                if merged.get(key).is_none_or(|earlier| operator_wins(key, earlier, value)) {
-                    merged.insert(key.clone(), value.clone());
-                }
-            }
+        merge_policies([0, 1].map(|layer| Some(self.layers[layer].applicable(&matches[layer], kind).next()?.1)))
+    }
+}
+
+/// A queue's policy and its operator policy, as one definition.
+pub fn merge_policies(policies: [Option<&Policy>; 2]) -> Definition {
+    let mut merged = Definition::new();
+    for (key, value) in policies.into_iter().flatten().flat_map(|policy| &policy.definition) {
+        if merged.get(key).is_none_or(|earlier| operator_wins(key, earlier, value)) {
+            merged.insert(key.clone(), value.clone());
         }
-        merged
+    }
+    merged
+}
+
+/// For an adapter whose broker does not say which policy of one kind it applies.
+pub struct Matcher<'a>(Layer<'a>);
+
+impl<'a> Matcher<'a> {
+    pub fn new(policies: &'a [Policy], version: &str) -> Self {
+        Self(Layer { not_for_classic: not_for_classic(version), ..Layer::new(policies, false) })
+    }
+
+    /// The applicable policies of the highest priority. The broker takes one of them.
+    pub fn contenders(&self, queue: &str, kind: &str) -> Vec<&'a Policy> {
+        let matches = self.0.patterns.matching(queue);
+        let mut all: Vec<_> = self.0.applicable(&matches, kind).map(|(_, policy)| policy).collect();
+        let top = all.first().map(|policy| policy.priority);
+        all.retain(|policy| Some(policy.priority) == top);
+        all
+    }
+}
+
+fn not_for_classic(version: &str) -> &'static [&'static str] {
+    match release::parse(version) {
+        Some(release) if release < [3, 12, 7] => &NOT_FOR_CLASSIC[..3],
+        Some([major, ..]) if major >= 4 => &NOT_FOR_CLASSIC[1..],
+        _ => &NOT_FOR_CLASSIC,
     }
 }
 

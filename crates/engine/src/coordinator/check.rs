@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use futures::future::join3;
+use quorate_core::model::PROBE_ABILITIES;
 use quorate_core::{Reason, Refusal, planner};
 use quorate_proto::v1::{Inventory, Node, Options, Selection};
 
@@ -31,10 +32,13 @@ impl Coordinator {
         let (nodes, version) = (nodes?, version?);
         let snapshots = cluster.snapshots_in_progress(&nodes, options.snapshot()).await?;
 
+        // The probe reads the internals of the supported versions only.
+        let is_readable = planner::supports(&version, PROBE_ABILITIES)
+            || nodes.iter().filter_map(|node| node.health.as_ref()).all(|health| health.from_outside);
+
         let (mut proposals, mut seen) = (Vec::new(), HashSet::new());
         for vhost in vhosts.iter().filter(|&vhost| seen.insert(vhost)) {
-            // The probe reads the internals of the supported versions only.
-            let readable = if planner::supports(&version) { &nodes[..] } else { &[] };
+            let readable = if is_readable { &nodes[..] } else { &[] };
             let inventory = Inventory {
                 nodes: nodes.clone(),
                 broker_version: version.clone(),

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use quorate_core::model::PROBE_ABILITIES;
 use quorate_core::{Fault, Ledger, Observation, Result};
 use quorate_engine::broker::Look;
-use quorate_proto::v1::{
-    self, Abilities, Depth, Disk, Inventory, Login, NodeHealth, Permissions, Policy, Value, value,
-};
+use quorate_proto::v1::{self, Depth, Disk, Inventory, Login, NodeHealth, Permissions, Policy, Value, value};
 
 use super::{Message, NODES, Queue, State};
 
@@ -49,7 +48,7 @@ impl State {
             }),
             vhost: Some(self.describe_vhost(vhost)?),
             other_vhosts: others.map(|other| self.describe_vhost(other)).collect::<Result<_>>()?,
-            abilities: Some(Abilities { keeps_messages_whole: true, keeps_bindings_whole: true, browses: true }),
+            abilities: Some(PROBE_ABILITIES),
             ..Inventory::default()
         })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quorate_proto::v1::{Inventory, Node, SnapshotKind, Vhost};
+use quorate_proto::v1::{Abilities, Inventory, Node, SnapshotKind, Vhost};
 
 use crate::planner::{
     causes::{self, Cause},
@@ -12,7 +12,6 @@ use crate::planner::{
     release,
 };
 
-const SUPPORTED: &str = "3.12 or 3.13";
 /// The imbalance that is worth a warning when the operator has set no limit.
 const NOTABLE_SKEW: f64 = 1.6;
 
@@ -30,11 +29,12 @@ pub fn readable<'a>(inventory: &'a Inventory, findings: &mut Findings) -> Option
 }
 
 fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
+    let abilities = inventory.abilities.unwrap_or_default();
     let of_nodes = inventory.nodes.iter().filter_map(|node| Some(&node.health.as_ref()?.broker_version));
     let mut versions = [&inventory.broker_version].into_iter().chain(of_nodes);
-    if let Some((version, cause)) = versions.find_map(|version| Some((version, unsupported(version)?))) {
+    if let Some((version, cause)) = versions.find_map(|version| Some((version, unsupported(version, abilities)?))) {
         let cause = if inventory.offline { &causes::UPGRADE_FIRST } else { cause };
-        findings.add(cause.on("broker", "RabbitMQ").measured(version).limit(SUPPORTED));
+        findings.add(cause.on("broker", "RabbitMQ").measured(version).limit(releases(abilities).2));
         return !inventory.offline;
     }
     if inventory.khepri_enabled == Some(true) {
@@ -51,15 +51,25 @@ fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
     true
 }
 
-pub fn supports(version: &str) -> bool {
-    unsupported(version).is_none()
+pub fn supports(version: &str, abilities: Abilities) -> bool {
+    unsupported(version, abilities).is_none()
 }
 
-fn unsupported(version: &str) -> Option<&'static Cause> {
+fn unsupported(version: &str, abilities: Abilities) -> Option<&'static Cause> {
+    let (oldest, newest, _) = releases(abilities);
     match release::parse(version)? {
-        [3, 12 | 13, _] => None,
-        release if release < [3, 12, 0] => Some(&causes::VERSION_TOO_OLD),
-        _ => Some(&causes::VERSION_TOO_NEW),
+        release if release < oldest => Some(&causes::VERSION_TOO_OLD),
+        [major, minor, _] if [major, minor] > newest => Some(&causes::VERSION_TOO_NEW),
+        _ => None,
+    }
+}
+
+/// The oldest release that an adapter works with, the newest series, and both in words.
+fn releases(abilities: Abilities) -> ([u32; 3], [u32; 2], &'static str) {
+    match abilities.needs_no_internals {
+        // The first with relaxed checks on redeclaration.
+        true => ([3, 11, 16], [4, 2], "3.11.16 to 4.2"),
+        false => ([3, 12, 0], [3, 13], "3.12 or 3.13"),
     }
 }
 

@@ -1,0 +1,59 @@
+//! A node's health, from its statistics. Its settings do not show there.
+
+use quorate_proto::v1::{Disk, NodeHealth};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use crate::management::{ApiError, Management, found};
+
+const COLUMNS: &str = "columns=running,being_drained,applications,partitions,db_dir,disk_free,disk_free_limit,\
+                       disk_free_alarm,mem_used,mem_limit,mem_alarm";
+
+/// A figure is text where its monitor is off, and all are missing where statistics are.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Row {
+    running: bool,
+    being_drained: bool,
+    applications: Vec<Application>,
+    partitions: Vec<String>,
+    db_dir: String,
+    disk_free: Json,
+    disk_free_limit: Json,
+    disk_free_alarm: bool,
+    mem_used: Json,
+    mem_limit: Json,
+    mem_alarm: bool,
+}
+
+#[derive(Deserialize)]
+struct Application {
+    name: String,
+    version: String,
+}
+
+pub async fn read(api: &Management, node: &str) -> Result<NodeHealth, ApiError> {
+    let Some(row) = found(api.query::<Row>(&["nodes", node], COLUMNS).await)?.filter(|row| row.running) else {
+        return Err(ApiError::Unreachable(format!("{node} is not running: start it")));
+    };
+    let broker_version = match row.applications.iter().find(|application| application.name == "rabbit") {
+        Some(broker) => broker.version.clone(),
+        None => api.broker_version().await?,
+    };
+    let alarms = [("memory", row.mem_alarm), ("disk", row.disk_free_alarm)].into_iter().filter(|(_, is_on)| *is_on);
+    let applications = row.applications.into_iter().map(|application| application.name);
+    let (memory_used, memory_limit) = row.mem_used.as_u64().zip(row.mem_limit.as_u64()).unwrap_or_default();
+    Ok(NodeHealth {
+        broker_version,
+        data_disk: row.disk_free.as_u64().map(|free_bytes| Disk { path: row.db_dir, free_bytes, total_bytes: 0 }),
+        disk_free_limit: row.disk_free_limit.as_u64().unwrap_or_default(),
+        memory_used,
+        memory_limit,
+        alarms: alarms.map(|(name, _)| name.into()).collect(),
+        partitions: row.partitions,
+        in_maintenance: row.being_drained,
+        plugins: applications.filter(|name| name.starts_with("rabbitmq_")).collect(),
+        from_outside: true,
+        ..NodeHealth::default()
+    })
+}
