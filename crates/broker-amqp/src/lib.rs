@@ -1,10 +1,22 @@
 //! Reaches a cluster as any administrator can: by AMQP and the management API.
 
+mod adapter;
 mod amqp;
+mod broker;
+mod depth;
 mod directory;
+mod fence;
+mod labels;
 mod management;
+mod messages;
+mod names;
+mod observe;
+mod session;
 mod survey;
 mod tls;
+mod topology;
+mod view;
 
+pub use adapter::Adapter;
 pub use management::{ApiError, Management};
 pub use tls::Trust;

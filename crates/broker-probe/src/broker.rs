@@ -127,7 +127,7 @@ impl Broker for Probe {
         self.order(json!({"op": "restore_ring", "vhost": vhost, "exchange": exchange})).await
     }
 
-    async fn forget_ledgers(&self) -> Result<()> {
+    async fn forget(&self, _run: &str) -> Result<()> {
         self.order(json!({"op": "forget"})).await
     }
 

@@ -1,35 +1,20 @@
 //! A session that puts messages back, with a window on what the queue has not confirmed.
 
-use std::collections::VecDeque;
-
 use async_trait::async_trait;
 use quorate_core::Result;
-use quorate_engine::broker::{Publisher, Window};
+use quorate_engine::broker::{Publisher, Unconfirmed, Window};
 
 use crate::link::Link;
 use crate::packet::{Packet, unexpected};
 
 pub struct QueuePublisher {
     link: Link,
-    window: Window,
-    published: u64,
-    confirmed: u64,
-    /// Each unconfirmed write's last whole message, and its size.
-    writes: VecDeque<(u64, usize)>,
+    unconfirmed: Unconfirmed,
 }
 
 impl QueuePublisher {
     pub fn new(link: Link, window: Window) -> Self {
-        Self { link, window, published: 0, confirmed: 0, writes: VecDeque::new() }
-    }
-
-    /// The start of a message that has not ended does not count, or one above the window's size would never end.
-    fn window_is_full(&mut self) -> bool {
-        while self.writes.front().is_some_and(|&(last, _)| last <= self.confirmed) {
-            self.writes.pop_front();
-        }
-        self.published - self.confirmed >= self.window.messages
-            || self.writes.iter().map(|&(_, bytes)| bytes).sum::<usize>() >= self.window.bytes
+        Self { link, unconfirmed: Unconfirmed::new(window) }
     }
 
     async fn await_confirm(&mut self) -> Result<()> {
@@ -39,22 +24,20 @@ impl QueuePublisher {
 
     fn note(&mut self, packet: Packet) -> Result<()> {
         match packet {
-            Packet::Confirmed(count) if (self.confirmed..=self.published).contains(&count) => self.confirmed = count,
-            _ => return Err(unexpected()),
+            Packet::Confirmed(count) => self.unconfirmed.confirm(count),
+            _ => Err(unexpected()),
         }
-        Ok(())
     }
 }
 
 #[async_trait]
 impl Publisher for QueuePublisher {
     async fn publish(&mut self, pieces: &[u8], messages: u64) -> Result<()> {
-        while self.window_is_full() {
+        while self.unconfirmed.is_full() {
             self.await_confirm().await?;
         }
         self.link.send(b"P", pieces).await?;
-        self.published += messages;
-        self.writes.push_back((self.published, pieces.len()));
+        self.unconfirmed.add(messages, pieces.len());
         while let Some(packet) = self.link.try_next()? {
             self.note(packet)?;
         }
@@ -62,11 +45,11 @@ impl Publisher for QueuePublisher {
     }
 
     fn confirmed(&self) -> u64 {
-        self.confirmed
+        self.unconfirmed.confirmed()
     }
 
     async fn settle(&mut self) -> Result<()> {
-        while self.confirmed < self.published {
+        while !self.unconfirmed.is_empty() {
             self.await_confirm().await?;
         }
         Ok(())

@@ -62,12 +62,22 @@ pub fn memory_cost(messages: u64, bytes: u64) -> u64 {
     bytes.saturating_add(messages.saturating_mul(1024))
 }
 
-/// As AMQP would send it.
 pub fn text_argument(name: &str, text: &str) -> Argument {
-    let length = (text.len() as u32).to_be_bytes();
-    let encoded = [&[name.len() as u8], name.as_bytes(), b"S", &length, text.as_bytes()].concat();
-    let value = Some(Value { kind: Some(value::Kind::Text(text.into())) });
-    Argument { name: name.into(), value, encoded, term: Vec::new() }
+    argument(
+        name,
+        value::Kind::Text(text.into()),
+        &[b"S", &(text.len() as u32).to_be_bytes()[..], text.as_bytes()].concat(),
+    )
+}
+
+pub fn integer_argument(name: &str, number: i64) -> Argument {
+    argument(name, value::Kind::Integer(number), &[&b"l"[..], &number.to_be_bytes()].concat())
+}
+
+/// `field` is the value as AMQP sends it.
+fn argument(name: &str, kind: value::Kind, field: &[u8]) -> Argument {
+    let encoded = [&[name.len() as u8], name.as_bytes(), field].concat();
+    Argument { name: name.into(), value: Some(Value { kind: Some(kind) }), encoded, term: Vec::new() }
 }
 
 /// A time before 1970 reads as that year's start.

@@ -23,6 +23,9 @@ pub struct Observation {
     pub ledger: Option<Ledger>,
     pub consumer_timeout_ms: Option<u64>,
     pub default_queue_type: String,
+    /// Whether a quorum queue drops a message after some returns, unless it is told not to.
+    #[serde(default)]
+    pub limits_deliveries: bool,
     pub quorum_group_size: usize,
     pub nodes: usize,
     pub running_nodes: Vec<String>,

@@ -53,6 +53,13 @@ impl<'a> Frame<'a> {
         out[start - 4..start].copy_from_slice(&size.to_be_bytes());
         out.push(END);
     }
+
+    /// Appends part of a body, in frames that a connection with this limit takes.
+    pub fn write_body(out: &mut Vec<u8>, body: &[u8], frame_max: usize) {
+        for part in body.chunks(frame_max - PREFIX_BYTES - 1) {
+            Self::write(out, Kind::Body, |out| out.extend_from_slice(part));
+        }
+    }
 }
 
 /// Gives whole frames their channel.

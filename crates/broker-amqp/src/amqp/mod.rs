@@ -14,3 +14,10 @@ pub mod method;
 mod routes;
 #[cfg(test)]
 mod tests;
+
+pub use channel::{Channel, Got};
+pub use connection::Connection;
+pub use content::{Boundaries, Properties, write_header, write_without_header};
+pub use endpoint::Endpoint;
+pub use error::AmqpError;
+pub use frame::{Frame, Kind};

@@ -19,6 +19,7 @@ pub use self::audit::Standing;
 pub use self::evidence::{Identity, Now};
 pub use self::refill::Start;
 pub use self::swap::Disposal;
+pub use self::verify::delivery_limit;
 use crate::model::MoveRules;
 
 /// Begins the names of the exchanges that a move makes for itself.

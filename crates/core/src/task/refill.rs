@@ -94,7 +94,7 @@ impl Task {
 
     /// Each marking counts as a delivery, so under a limit it is done at most once.
     pub fn may_mark(&self, seen: &Observation) -> bool {
-        let limit = seen.queue.as_ref().and_then(|queue| verify::setting(queue, "delivery-limit"));
+        let limit = seen.queue.as_ref().and_then(|queue| verify::delivery_limit(queue, seen));
         limit.is_none_or(|limit| limit > 0 && !self.is_repeat())
     }
 }

@@ -10,6 +10,7 @@ use crate::fault::{Fault, Result};
 use crate::observation::Observation;
 
 pub const TYPE_ARGUMENT: &str = "x-queue-type";
+const DEFAULT_LIMIT: u64 = 20;
 
 pub fn comparison(subject: &str, expected: impl ToString, found: impl ToString, agrees: bool) -> Comparison {
     let (expected, found) = (expected.to_string(), found.to_string());
@@ -75,8 +76,20 @@ pub fn same_arguments(queue: &Queue, planned: &Declaration) -> bool {
 
 /// A numeric setting: the lower of the queue's argument and its policy's key.
 pub fn setting(queue: &Queue, key: &str) -> Option<u64> {
-    let own = queue.arguments.iter().filter(|argument| argument.name.strip_prefix("x-") == Some(key));
-    own.filter_map(|argument| argument.value.as_ref()).chain(queue.effective_policy.get(key)).map(number).min()
+    values(queue, key).map(number).min()
+}
+
+/// How often the queue lets a message come back. None if there is no end to it, which a negative limit says too.
+pub fn delivery_limit(queue: &Queue, seen: &Observation) -> Option<u64> {
+    let limits = || values(queue, "delivery-limit");
+    let default =
+        (seen.limits_deliveries && queue.r#type == "quorum" && limits().count() == 0).then_some(DEFAULT_LIMIT);
+    limits().filter(|limit| !matches!(limit.kind, Some(Kind::Integer(..0)))).map(number).min().or(default)
+}
+
+fn values<'a>(queue: &'a Queue, key: &'a str) -> impl Iterator<Item = &'a Value> {
+    let own = queue.arguments.iter().filter(move |argument| argument.name.strip_prefix("x-") == Some(key));
+    own.filter_map(|argument| argument.value.as_ref()).chain(queue.effective_policy.get(key))
 }
 
 /// What is no count reads as 0, which is the cautious reading of a TTL and of a limit.

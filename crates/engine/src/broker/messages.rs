@@ -83,20 +83,6 @@ pub trait Publisher: Send {
     async fn close(self: Box<Self>) -> Result<()>;
 }
 
-/// How much may be unconfirmed.
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    pub messages: u64,
-    pub bytes: usize,
-}
-
-impl Window {
-    /// Keeps the broker busy.
-    pub const WIDE: Self = Self { messages: 2048, bytes: 8 << 20 };
-    /// Keeps the write-ahead log's queue short, since clients' confirms wait in it too.
-    pub const NARROW: Self = Self { messages: 256, bytes: 1 << 20 };
-}
-
 /// Both are persistent, of the highest priority, and have no TTL of their own.
 #[derive(Clone, Copy, Debug)]
 pub enum OwnMessage<'a> {

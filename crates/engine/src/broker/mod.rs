@@ -4,6 +4,7 @@
 //! would refuse it again, and else with `Unavailable`.
 
 mod messages;
+mod window;
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,8 @@ use bytes::Bytes;
 use quorate_core::{Observation, Result};
 use quorate_proto::v1::{Binding, Declaration, Exchange, FenceChange, Inventory, NodeHealth};
 
-pub use self::messages::{Batch, Consumer, OwnMessage, Piece, Publisher, Reader, Window};
+pub use self::messages::{Batch, Consumer, OwnMessage, Piece, Publisher, Reader};
+pub use self::window::{Unconfirmed, Window};
 
 /// A cluster, as reached through one of its nodes.
 #[async_trait]
@@ -50,8 +52,8 @@ pub trait Broker: Send + Sync {
     /// Puts a consistent-hash exchange's ring back in order, once all of its owners are bound again.
     async fn restore_ring(&self, vhost: &str, exchange: &Exchange) -> Result<()>;
 
-    /// Makes this node's definitions durable, and forgets its ledgers.
-    async fn forget_ledgers(&self) -> Result<()>;
+    /// Drops the ledgers, and whatever else the adapter has kept for a run that has ended.
+    async fn forget(&self, run: &str) -> Result<()>;
 
     /// A channel that the fence neither refuses nor closes. So are those of the calls below.
     async fn channel(&self, at: Place<'_>) -> Result<Box<dyn Channel>>;

@@ -159,6 +159,6 @@ impl Executor for Local {
             }
         }
         // A ledger says where a kept stage has to go on from.
-        if kept.is_empty() { broker.forget_ledgers().await } else { Ok(()) }
+        if kept.is_empty() { broker.forget(run).await } else { Ok(()) }
     }
 }

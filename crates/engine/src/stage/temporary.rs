@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use quorate_core::model::{LOSSY_FOR_STAGING, text_argument};
+use quorate_core::model::{LOSSY_FOR_STAGING, integer_argument, text_argument};
 use quorate_core::{Fault, Observation, Result};
 use quorate_proto::v1::{Chunk, Declaration, ScanSpoolResponse};
 
@@ -28,7 +28,9 @@ impl<'a> TemporaryQueue<'a> {
     pub(super) async fn create(self) -> Result<QueueWriter<'a>> {
         let Self { broker, at } = self;
         broker.remove_orphans(at).await?;
-        let arguments = vec![text_argument("x-queue-type", "quorum")];
+        let mut arguments = vec![text_argument("x-queue-type", "quorum")];
+        // Every reader gives back all that it has read.
+        arguments.extend(self.observe().await?.limits_deliveries.then(|| integer_argument("x-delivery-limit", -1)));
         let declaration = Declaration { r#type: "quorum".into(), durable: true, arguments, ..Declaration::default() };
         match broker.channel(at).await?.declare_queue(&declaration).await {
             Err(Fault::Stale(why)) => Err(Fault::Refused(why)),

@@ -179,7 +179,7 @@ impl Broker for Adapter {
         Err(Fault::Refused(format!("{:?} has no ring: every simulated exchange is direct", exchange.name)))
     }
 
-    async fn forget_ledgers(&self) -> Result<()> {
+    async fn forget(&self, _run: &str) -> Result<()> {
         let forget = |state: &mut State| {
             state.nodes[self.node].ledgers.clear();
             Ok(())

@@ -138,6 +138,7 @@ impl State {
         let ledger = look.ledger.as_ref().and_then(|ledger| self.nodes[node].ledgers.get(ledger));
         let is_valid = |term: &Option<u64>| term.is_none() || *term == queue.map(|queue| queue.term);
         Ok(Observation {
+            limits_deliveries: false,
             queue: queue.map(|queue| self.describe(queue)),
             label: queue.map(|queue| queue.label.clone()).unwrap_or_default(),
             absent_members: names(absent.copied().filter(|&node| self.is_running(node))),

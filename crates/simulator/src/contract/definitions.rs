@@ -19,7 +19,7 @@ pub async fn a_label_tells_a_queue_from_the_next_of_its_name(fixture: &dyn Fixtu
     let seen = other.observe(look.clone()).await?;
     same((&*seen.label, ledger(&seen)), ("first", None))?;
     same(ledger(&other.observe(Look { barrier: true, ..look.clone() }).await?), Some((0, true)))?;
-    other.forget_ledgers().await?;
+    other.forget("run").await?;
     same(ledger(&other.observe(Look { barrier: true, ..look }).await?), None)?;
 
     fixture.delete("labelled").await?;

@@ -1,0 +1,123 @@
+//! What the handles of all of a cluster's nodes share: one session in each virtual host that a run works on.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use quorate_core::{Fault, Result};
+use quorate_proto::v1::fence_change::Action;
+use quorate_proto::v1::{Fence, FenceChange, Limits};
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+use crate::amqp::Endpoint;
+use crate::fence::settings::{self, MAX_CONNECTIONS, MAX_QUEUES};
+use crate::fence::{clients, entry};
+use crate::management::{Management, found};
+use crate::names;
+use crate::session::Session;
+use crate::survey::Survey;
+
+pub struct Adapter {
+    pub(crate) management: Arc<Management>,
+    pub(crate) survey: Survey,
+    amqp_url: Option<String>,
+    sessions: Mutex<HashMap<String, Arc<Session>>>,
+}
+
+impl Adapter {
+    pub fn new(management: Arc<Management>, amqp_url: Option<&str>) -> anyhow::Result<Arc<Self>> {
+        amqp_url.map(Endpoint::parse).transpose()?;
+        let (survey, amqp_url) = (Survey::new(management.clone()), amqp_url.map(Into::into));
+        Ok(Arc::new(Self { management, survey, amqp_url, sessions: Mutex::default() }))
+    }
+
+    pub(crate) async fn open_session(&self, vhost: &str) -> Option<Arc<Session>> {
+        self.sessions.lock().await.get(vhost).filter(|session| session.is_open()).cloned()
+    }
+
+    /// Gets back in if a connection was lost.
+    pub(crate) async fn session(&self, vhost: &str) -> Result<Arc<Session>> {
+        #[derive(Deserialize)]
+        struct User {
+            tags: Vec<String>,
+        }
+        let mut sessions = self.sessions.lock().await;
+        let mut was_lifted = false;
+        if let Some(earlier) = sessions.get(vhost) {
+            if earlier.is_open() {
+                return Ok(earlier.clone());
+            }
+            earlier.close().await;
+            was_lifted = earlier.views.change().await.was_lifted;
+        }
+        let endpoint = Endpoint::find(&self.management, self.amqp_url.as_deref()).await.map_err(Fault::unavailable)?;
+        let User { tags } = self.management.get_always("whoami").await?;
+        let mut entered = entry::enter(&self.management, &endpoint, vhost).await?;
+        entered.is_breached |= was_lifted;
+        let impersonates = tags.iter().any(|tag| tag == "impersonator");
+        let session = Arc::new(Session::new(self.management.clone(), vhost.into(), entered, impersonates));
+        sessions.insert(vhost.into(), session.clone());
+        Ok(session)
+    }
+
+    pub(crate) async fn change_fence(&self, FenceChange { vhost, fence, action }: &FenceChange) -> Result<()> {
+        let management = &*self.management;
+        match action {
+            _ if *fence == i32::from(Fence::Broker) => {
+                Err(Fault::Refused("only agents can fence the whole broker".into()))
+            }
+            Some(Action::Refuse(_)) => {
+                let session = self.session(vhost).await?;
+                let mut latest = session.views.change().await;
+                settings::set_limit(management, vhost, MAX_CONNECTIONS, Some(0)).await?;
+                // Nobody else can declare now, and a virtual host at its limit has no room for a stage.
+                settings::set_limit(management, vhost, MAX_QUEUES, None).await?;
+                latest.was_lifted = false;
+                Ok(())
+            }
+            Some(Action::Close(_)) => {
+                let session = self.session(vhost).await?;
+                let _latest = session.views.change().await;
+                clients::close_all_but(management, vhost, &session.connections.all()).await.map(drop)
+            }
+            Some(Action::DefaultQueueType(name)) => {
+                Ok(settings::set_default_queue_type(management, vhost, name).await?)
+            }
+            Some(Action::Lift(limits)) => self.lift(vhost, limits).await,
+            None => Err(Fault::Refused("the fence change names no action".into())),
+        }
+    }
+
+    async fn lift(&self, vhost: &str, limits: &Limits) -> Result<()> {
+        let (management, sessions) = (&*self.management, self.sessions.lock().await);
+        if let Some(session) = sessions.get(vhost) {
+            session.views.change().await.was_lifted = true;
+        }
+        let exists = found(settings::default_queue_type(management, vhost).await)?.is_some();
+        entry::undo(management, vhost, exists).await?;
+        if exists {
+            settings::set_limit(management, vhost, MAX_QUEUES, limits.max_queues).await?;
+            settings::set_limit(management, vhost, MAX_CONNECTIONS, limits.max_connections).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes the run's labels, and leaves the virtual hosts.
+    pub(crate) async fn forget(&self, run: &str) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Exchange {
+            vhost: String,
+            name: String,
+        }
+        let mut sessions = self.sessions.lock().await;
+        for (_, session) in sessions.drain() {
+            session.close().await;
+        }
+        let exchanges: Vec<Exchange> =
+            self.management.query(&["exchanges"], "disable_stats=true&columns=vhost,name").await?;
+        for Exchange { vhost, name } in exchanges.iter().filter(|exchange| names::run_of(&exchange.name) == Some(run)) {
+            self.management.delete(&["exchanges", vhost, name]).await?;
+        }
+        Ok(())
+    }
+}

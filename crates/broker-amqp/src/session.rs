@@ -1,0 +1,102 @@
+//! Quorate's stay in one virtual host: its connections, and what it knows only for as long as they last.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::future::join_all;
+use quorate_core::{Fault, Ledger, Result};
+use tokio::time::{Instant, sleep_until};
+
+use crate::amqp::Connection;
+use crate::fence::entry::{Connections, Entered};
+use crate::management::Management;
+use crate::view::Views;
+
+/// The broker saves a new quorum queue's members within half a second, and nothing can make it do so sooner.
+const SAVED_AFTER: Duration = Duration::from_millis(1200);
+
+pub struct Session {
+    pub management: Arc<Management>,
+    pub vhost: String,
+    pub connections: Connections,
+    pub views: Views,
+    /// Whether the login may publish under another user's `user_id`.
+    pub impersonates: bool,
+    memory: Mutex<Memory>,
+}
+
+pub struct Memory {
+    /// By name. A count of acknowledgements has the node that led the queue.
+    pub ledgers: HashMap<String, (Ledger, Option<String>)>,
+    /// The queues to which no publish is on its way.
+    pub settled: HashSet<String>,
+    /// The queues whose head is known not to be a plug.
+    pub unplugged: HashSet<String>,
+    /// By when each queue that was declared is saved, any other queue, and everything.
+    saved_at: HashMap<String, Instant>,
+    others_saved_at: Instant,
+    all_saved_at: Instant,
+    /// The largest body that the broker is known to take.
+    pub accepted_bytes: u64,
+}
+
+impl Session {
+    pub fn new(management: Arc<Management>, vhost: String, entered: Entered, impersonates: bool) -> Self {
+        let others_saved_at = Instant::now() + if entered.was_fenced { SAVED_AFTER } else { Duration::ZERO };
+        let memory = Memory {
+            ledgers: HashMap::new(),
+            settled: HashSet::new(),
+            unplugged: HashSet::new(),
+            saved_at: HashMap::new(),
+            others_saved_at,
+            all_saved_at: others_saved_at,
+            accepted_bytes: 0,
+        };
+        let (connections, views) = (entered.connections, Views::new(entered.is_breached));
+        Self { management, vhost, connections, views, impersonates, memory: memory.into() }
+    }
+
+    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.connections.all().into_iter().all(Connection::is_open)
+    }
+
+    pub fn require_open(&self) -> Result<()> {
+        if self.is_open() { Ok(()) } else { Err(Fault::unavailable("lost the broker's AMQP connection")) }
+    }
+
+    pub async fn evict(&self, key: &str) {
+        join_all(self.connections.all().map(|connection| connection.evict(key))).await;
+    }
+
+    pub async fn close(&self) {
+        join_all(self.connections.all().map(Connection::close)).await;
+    }
+
+    pub fn note_declaration(&self, queue: &str) {
+        self.note_binding();
+        self.memory().saved_at.insert(queue.into(), Instant::now() + SAVED_AFTER);
+    }
+
+    pub fn note_binding(&self) {
+        self.memory().all_saved_at = Instant::now() + SAVED_AFTER;
+    }
+
+    /// Waits until the broker has had time to save this queue.
+    pub async fn until_saved(&self, queue: &str) {
+        let saved_at = {
+            let memory = self.memory();
+            memory.saved_at.get(queue).copied().unwrap_or(memory.others_saved_at)
+        };
+        sleep_until(saved_at).await;
+    }
+
+    pub async fn until_all_is_saved(&self) {
+        let saved_at = self.memory().all_saved_at;
+        sleep_until(saved_at).await;
+    }
+}
