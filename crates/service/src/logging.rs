@@ -22,7 +22,13 @@ pub enum LogFormat {
 
 impl Logging {
     pub fn init(&self) {
-        let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+        self.init_with("info");
+    }
+
+    /// With this directive where RUST_LOG gives none.
+    pub fn init_with(&self, directive: &str) {
+        let usual = directive.parse().unwrap_or(LevelFilter::INFO.into());
+        let filter = EnvFilter::builder().with_default_directive(usual).from_env_lossy();
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
         // It fails only when called twice, and the first call then stands.
         let _ = match self.log_format {

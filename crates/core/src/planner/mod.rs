@@ -31,6 +31,7 @@ use quorate_proto::v1::{Inventory, Move, Options, Work};
 pub use assembly::Planned;
 pub use checks::cluster::supports;
 pub use estimate::estimate;
+pub use findings::shell_word;
 pub use options::{Thresholds, validate};
 pub use policy::{Matcher, merge_policies};
 pub use release::parse as parse_release;

@@ -17,6 +17,7 @@ const QUICK: Duration = Duration::from_secs(3);
 const REPORT: Duration = Duration::from_secs(12);
 
 pub struct Agent {
+    /// For an executor in this process, its node's name.
     pub url: String,
     pub executor: Arc<dyn Executor>,
     /// Empty until the agent has said.
@@ -45,6 +46,9 @@ impl Agent {
     pub(crate) async fn within<T>(&self, limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
         match tokio::time::timeout(limit, call).await {
             Ok(outcome) => outcome.map_err(|fault| self.blame(fault)),
+            Err(_) if self.url == self.node() => {
+                Err(Fault::Unavailable(format!("{} does not answer in time", self.url)))
+            }
             Err(_) => Err(Fault::Unavailable(format!("the agent at {} does not answer in time", self.url))),
         }
     }

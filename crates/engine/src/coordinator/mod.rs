@@ -19,8 +19,10 @@ use crate::clock::Clock;
 use crate::cluster::{Cluster, Lease};
 use crate::store::{Journals, StoreError};
 
-const ID_SETTING: &str = "coordinator";
+/// Names the coordinator to its runs. Where it is not set, a random name is stored.
+pub const ID_SETTING: &str = "coordinator";
 
+#[derive(Clone)]
 pub struct Settings {
     pub thresholds: Thresholds,
     /// How long the agents wait for a silent coordinator before they accept another.

@@ -65,6 +65,9 @@ pub enum StoreError {
     Pruned(String),
     #[error("the journal failed: {0}")]
     Database(#[from] rusqlite::Error),
+    /// A store that is not on this machine says itself what went wrong.
+    #[error("{0}")]
+    Elsewhere(String),
     #[error("the process is stopping")]
     Stopping(#[from] tokio::task::JoinError),
 }

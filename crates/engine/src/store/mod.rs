@@ -7,5 +7,5 @@ mod sqlite;
 mod tests;
 
 pub use self::journals::{Journals, StoreError, is_new};
-pub use self::pruning::{Retention, keep_pruning};
+pub use self::pruning::{Retention, keep_pruning, prune};
 pub use self::sqlite::Store;

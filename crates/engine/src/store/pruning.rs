@@ -56,7 +56,7 @@ pub async fn keep_pruning(store: Arc<dyn Journals>) {
     }
 }
 
-pub(super) async fn prune(store: &dyn Journals, now: SystemTime) -> Result<(), StoreError> {
+pub async fn prune(store: &dyn Journals, now: SystemTime) -> Result<(), StoreError> {
     let mut retention = Retention::new(store, now)?;
     for head in store.heads().await?.into_iter().rev() {
         match store.read(&head.run_id).await {

@@ -17,6 +17,9 @@ pub use secret::{BrokerLogin, Credentials, Secret};
 /// A stored "yes" would confirm runs that nobody has looked at.
 const NOT_SETTINGS: [&str; 2] = ["config", "yes"];
 
+/// Two settings of which the one from the stronger source stands.
+const RIVALS: (&str, &str) = ("broker", "coordinator");
+
 /// Reads this process's settings, or exits: with 2 for wrong usage, with 1 for an unreadable file.
 pub fn parse<T: Parser>() -> T {
     try_parse(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(|error| {
@@ -135,16 +138,15 @@ fn values_for(arg: &Arg, value: &toml::Value) -> anyhow::Result<Vec<String>> {
     values.iter().map(checked).collect()
 }
 
-/// `token` and `token_file` are one setting. Names the one of each such pair that comes from the weaker source.
+/// `token` and `token_file` are one setting, and so are the rivals. Names the one of each such pair that comes from the weaker source.
 fn outranked(matches: &ArgMatches) -> Vec<String> {
     let mut weaker = matches.subcommand().map(|(_, matches)| outranked(matches)).unwrap_or_default();
-    for file in matches.ids().map(|id| id.as_str()) {
-        let Some(direct) = file.strip_suffix("_file").filter(|&id| matches.ids().any(|given| given == id)) else {
-            continue;
-        };
-        match matches.value_source(direct).cmp(&matches.value_source(file)) {
-            std::cmp::Ordering::Less => weaker.push(direct.to_owned()),
-            std::cmp::Ordering::Greater => weaker.push(file.to_owned()),
+    let ids: Vec<_> = matches.ids().map(|id| id.as_str()).collect();
+    let with_files = ids.iter().filter_map(|&file| Some((file.strip_suffix("_file")?, file)));
+    for (one, other) in with_files.chain([RIVALS]).filter(|(one, other)| ids.contains(one) && ids.contains(other)) {
+        match matches.value_source(one).cmp(&matches.value_source(other)) {
+            std::cmp::Ordering::Less => weaker.push(one.to_owned()),
+            std::cmp::Ordering::Greater => weaker.push(other.to_owned()),
             std::cmp::Ordering::Equal => {}
         }
     }

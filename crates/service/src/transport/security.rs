@@ -29,7 +29,7 @@ pub struct SecurityArgs {
     /// A file that holds the read-only token
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     pub read_only_token_file: Option<PathBuf>,
-    /// The CA that signs Quorate's certificates, in PEM [default: the system's, for servers only]
+    /// The CA that signs Quorate's certificates, or with --broker the broker's, in PEM [default: the system's, for servers only]
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     pub tls_ca_cert_file: Option<PathBuf>,
     /// This process's certificate, in PEM

@@ -48,6 +48,11 @@ impl Security {
             self.token.is_some() || self.tls.is_mutual(),
             "no credential is set: set QUORATE_TOKEN, or give a certificate made by `quorate certificates`"
         );
+        self.bind_for_logins(address).await
+    }
+
+    /// Also with no credential set. No gRPC call is then let in, and only the broker's logins open the HTTP routes.
+    pub async fn bind_for_logins(&self, address: SocketAddr) -> anyhow::Result<Listener> {
         ensure!(
             address.ip().to_canonical().is_loopback() || self.tls.acceptor.is_some(),
             "{address} is beyond loopback, which needs TLS: give --tls-cert-file and --tls-key-file"

@@ -30,10 +30,19 @@ pub struct DiskSpools {
 
 impl DiskSpools {
     pub fn open(state_directory: &Path) -> io::Result<Self> {
-        let root = state_directory.join("spool");
-        DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
+        let spools = Self::at(state_directory);
+        DirBuilder::new().recursive(true).mode(0o700).create(&spools.root)?;
         File::open(state_directory)?.sync_all()?;
-        Ok(Self { root })
+        Ok(spools)
+    }
+
+    /// Creates nothing: it takes no spool until the directory has been opened.
+    pub fn at(state_directory: &Path) -> Self {
+        Self { root: state_directory.join("spool") }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     fn directory(&self, key: &str) -> Result<PathBuf> {
