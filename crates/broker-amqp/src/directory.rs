@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::management::{ApiError, Management, found};
+use crate::state::WORKING_DESCRIPTION;
 
 impl Management {
     /// For what every broker has, so that its absence means a wrong address.
@@ -43,7 +44,10 @@ impl Directory for Management {
         #[derive(Deserialize)]
         struct Vhost {
             name: String,
+            description: Option<String>,
         }
-        Ok(self.get_always::<Vec<Vhost>>("vhosts").await?.into_iter().map(|vhost| vhost.name).collect())
+        let mut vhosts: Vec<Vhost> = self.get_always("vhosts").await?;
+        vhosts.retain(|vhost| vhost.description.as_deref() != Some(WORKING_DESCRIPTION));
+        Ok(vhosts.into_iter().map(|vhost| vhost.name).collect())
     }
 }

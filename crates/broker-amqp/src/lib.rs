@@ -12,6 +12,7 @@ mod messages;
 mod names;
 mod observe;
 mod session;
+mod state;
 mod survey;
 mod tls;
 mod topology;
@@ -19,4 +20,5 @@ mod view;
 
 pub use adapter::Adapter;
 pub use management::{ApiError, Management};
+pub use state::{BrokerJournals, InterruptRequest, Lock};
 pub use tls::Trust;
