@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use quorate_broker_amqp::Management;
 use quorate_core::Reason;
 use quorate_core::model::RunRules;
@@ -16,6 +16,7 @@ use quorate_service::transport::{Need, authorize};
 use tonic::{Request, Response, Status};
 
 use super::error::status;
+use super::host::{Host, Order};
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
@@ -25,7 +26,7 @@ type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 pub struct Service {
-    pub coordinator: Arc<Coordinator>,
+    pub host: Arc<dyn Host>,
     pub management: Arc<Management>,
 }
 
@@ -39,12 +40,24 @@ fn operating<T>(request: Request<T>) -> Result<(T, String), Status> {
 }
 
 impl Service {
-    pub async fn find(&self, id: &str) -> Result<Arc<RunLog>, Status> {
-        self.coordinator.find(id).await.map_err(status)
+    async fn coordinator(&self) -> Result<Arc<Coordinator>, Status> {
+        self.host.coordinator().await.map_err(status)
     }
 
-    async fn command(&self, id: &str, verb: Verb, command: Command) -> Result<Option<Run>, Status> {
-        Ok(Some(self.coordinator.command(id, Command { verb: verb.into(), ..command }).await.map_err(status)?.view().0))
+    async fn find(&self, id: &str) -> Result<Arc<RunLog>, Status> {
+        self.coordinator().await?.find(id).await.map_err(status)
+    }
+
+    fn views(&self, logs: &[Arc<RunLog>]) -> Vec<Run> {
+        logs.iter().map(|log| self.host.view(log).0).collect()
+    }
+
+    async fn obey(&self, order: Order) -> Result<Vec<Run>, Status> {
+        Ok(self.views(&self.host.clone().obey(order).await.map_err(status)?))
+    }
+
+    async fn command(&self, run: String, verb: Verb, command: Command) -> Result<Option<Run>, Status> {
+        Ok(self.obey(Order::Command { run, command: Command { verb: verb.into(), ..command } }).await?.pop())
     }
 }
 
@@ -54,37 +67,34 @@ impl CoordinatorService for Service {
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
         reading(request)?;
-        Ok(Response::new(ListNodesResponse { nodes: self.coordinator.nodes().await.map_err(status)? }))
+        Ok(Response::new(ListNodesResponse { nodes: self.coordinator().await?.nodes().await.map_err(status)? }))
     }
 
     async fn check(&self, request: Request<CheckRequest>) -> Reply<CheckResponse> {
         let CheckRequest { selection, options } = reading(request)?;
-        let proposals = self
-            .coordinator
-            .check(&selection.unwrap_or_default(), &options.unwrap_or_default())
-            .await
-            .map_err(status)?;
+        let (selection, options) = (selection.unwrap_or_default(), self.host.complete(options.unwrap_or_default()));
+        let proposals = self.coordinator().await?.check(&selection, &options).await.map_err(status)?;
         Ok(Response::new(CheckResponse {
             plans: proposals.into_iter().map(|proposal| proposal.planned.plan).collect(),
         }))
     }
 
     async fn start_run(&self, request: Request<StartRunRequest>) -> Reply<StartRunResponse> {
-        let (request, actor) = operating(request)?;
-        let runs =
-            self.coordinator.start(request, &actor).await.map_err(status)?.iter().map(|log| log.view().0).collect();
-        Ok(Response::new(StartRunResponse { runs }))
+        let (mut request, actor) = operating(request)?;
+        request.options = Some(self.host.complete(request.options.unwrap_or_default()));
+        Ok(Response::new(StartRunResponse { runs: self.obey(Order::Start { request, actor }).await? }))
     }
 
     async fn get_run(&self, request: Request<GetRunRequest>) -> Reply<GetRunResponse> {
-        Ok(Response::new(GetRunResponse { run: Some(self.find(&reading(request)?.run_id).await?.view().0) }))
+        let log = self.find(&reading(request)?.run_id).await?;
+        Ok(Response::new(GetRunResponse { run: Some(self.host.view(&log).0) }))
     }
 
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
         let request = reading(request)?;
-        let newest_first = self.coordinator.runs().into_iter().rev().collect();
+        let newest_first = self.coordinator().await?.runs().into_iter().rev().collect();
         let (logs, next_page_token) = page(newest_first, |log| &log.id, request.page_size, &request.page_token)?;
-        Ok(Response::new(ListRunsResponse { runs: logs.iter().map(|log| log.view().0).collect(), next_page_token }))
+        Ok(Response::new(ListRunsResponse { runs: self.views(&logs), next_page_token }))
     }
 
     async fn list_run_queues(&self, request: Request<ListRunQueuesRequest>) -> Reply<ListRunQueuesResponse> {
@@ -95,26 +105,26 @@ impl CoordinatorService for Service {
     }
 
     async fn watch_run(&self, request: Request<WatchRunRequest>) -> Reply<Self::WatchRunStream> {
-        Ok(Response::new(watch(self.find(&reading(request)?.run_id).await?).map(Ok).boxed()))
+        Ok(Response::new(watch(self.clone(), self.find(&reading(request)?.run_id).await?)))
     }
 
     async fn interrupt_run(&self, request: Request<InterruptRunRequest>) -> Reply<InterruptRunResponse> {
         let (request, actor) = operating(request)?;
-        let run = self.command(&request.run_id, Verb::Interrupt, Command { actor, ..Command::default() }).await?;
+        let run = self.command(request.run_id, Verb::Interrupt, Command { actor, ..Command::default() }).await?;
         Ok(Response::new(InterruptRunResponse { run }))
     }
 
     async fn resume_run(&self, request: Request<ResumeRunRequest>) -> Reply<ResumeRunResponse> {
         let (ResumeRunRequest { run_id, without_nodes, discard_stages, accept }, actor) = operating(request)?;
         let command = Command { actor, without_nodes, discard_stages, accept, ..Command::default() };
-        let run = self.command(&run_id, Verb::Resume, command).await?;
+        let run = self.command(run_id, Verb::Resume, command).await?;
         Ok(Response::new(ResumeRunResponse { run }))
     }
 
     async fn rollback_run(&self, request: Request<RollbackRunRequest>) -> Reply<RollbackRunResponse> {
         let (request, actor) = operating(request)?;
         let run = self
-            .command(&request.run_id, Verb::Rollback, Command { actor, accept: request.accept, ..Command::default() })
+            .command(request.run_id, Verb::Rollback, Command { actor, accept: request.accept, ..Command::default() })
             .await?;
         Ok(Response::new(RollbackRunResponse { run }))
     }
@@ -134,20 +144,23 @@ fn page<T>(mut items: Vec<T>, key: impl Fn(&T) -> &String, size: u32, token: &st
 }
 
 /// The run and all of its queues, then what changes, until it stops.
-pub fn watch(log: Arc<RunLog>) -> BoxStream<'static, WatchRunResponse> {
-    let updates = stream::unfold(Some((log, None)), |watching| async {
-        let (log, sent): (Arc<RunLog>, Option<HashMap<String, QueueProgress>>) = watching?;
-        if sent.is_some() {
-            let _ = tokio::time::timeout(WATCH_INTERVAL, log.until_stopped()).await;
-        }
-        let mut sent = sent.unwrap_or_default();
-        let (run, mut changed) = log.view();
-        changed.retain(|queue| sent.get(&queue.name) != Some(queue));
-        sent.extend(changed.iter().map(|queue| (queue.name.clone(), queue.clone())));
-        let pages = changed.chunks(MAX_PAGE).chain(changed.is_empty().then_some(&[][..]));
-        let replies: Vec<_> =
-            pages.map(|page| WatchRunResponse { run: Some(run.clone()), queues: page.into() }).collect();
-        Some((stream::iter(replies), (!run.has_stopped()).then_some((log, Some(sent)))))
-    });
-    updates.flatten().boxed()
+fn watch(service: Service, log: Arc<RunLog>) -> BoxStream<'static, Result<WatchRunResponse, Status>> {
+    type Sent = Option<HashMap<String, QueueProgress>>;
+    let updates =
+        stream::try_unfold(Some((service, log, None)), |watching: Option<(Service, Arc<RunLog>, Sent)>| async {
+            let Some((service, mut log, sent)) = watching else { return Ok::<_, Status>(None) };
+            if sent.is_some() && tokio::time::timeout(WATCH_INTERVAL, log.until_stopped()).await.is_err() {
+                // The host may have read the run anew.
+                log = service.find(&log.id).await?;
+            }
+            let mut sent = sent.unwrap_or_default();
+            let (run, mut changed) = service.host.view(&log);
+            changed.retain(|queue| sent.get(&queue.name) != Some(queue));
+            sent.extend(changed.iter().map(|queue| (queue.name.clone(), queue.clone())));
+            let pages = changed.chunks(MAX_PAGE).chain(changed.is_empty().then_some(&[][..]));
+            let replies: Vec<_> =
+                pages.map(|page| Ok(WatchRunResponse { run: Some(run.clone()), queues: page.into() })).collect();
+            Ok(Some((stream::iter(replies), (!run.has_stopped()).then_some((service, log, Some(sent))))))
+        });
+    updates.try_flatten().boxed()
 }

@@ -2,4 +2,5 @@
 
 mod error;
 pub mod grpc;
+pub mod host;
 pub mod http;

@@ -6,10 +6,13 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use quorate_proto::v1::{BatchOrder, DefaultQueueType, Fence, Options, Reopen, Selection, SnapshotKind, Staging};
+use quorate_service::settings::BrokerLogin;
 use quorate_service::transport::SecurityArgs;
 
 use super::certificates::CertificateArgs;
 use super::output::Failure;
+use crate::agentless::BrokerArgs;
+use crate::limits::Limits;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -46,7 +49,7 @@ pub enum Command {
     List(ClientArgs),
     /// Finish the queues in flight, skip the rest and reopen
     Interrupt(WaitArgs),
-    /// Continue a failed or interrupted run
+    /// Continue a run that failed, was interrupted or lost its command
     Resume(ResumeArgs),
     /// Turn a run's queues back into classic queues, with their messages
     Rollback(RollbackArgs),
@@ -58,11 +61,27 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct ClientArgs {
-    /// The coordinator's address
-    #[arg(long, env = "QUORATE_COORDINATOR", default_value = "http://127.0.0.1:7300", value_name = "URL")]
-    pub coordinator: String,
+    /// The coordinator's address [default: http://127.0.0.1:7300]
+    #[arg(long, env = "QUORATE_COORDINATOR", value_name = "URL")]
+    pub coordinator: Option<String>,
+    #[command(flatten)]
+    pub broker: BrokerArgs,
+    #[command(flatten)]
+    pub login: BrokerLogin,
     #[command(flatten)]
     pub security: SecurityArgs,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+impl ClientArgs {
+    /// With --broker this process is all that drives the run.
+    pub fn allow_detach(&self, detach: bool) -> Result<(), Failure> {
+        match detach && self.broker.broker.is_some() {
+            true => Err(Failure::usage("--detach needs a coordinator: with --broker the run stops with this command")),
+            false => Ok(()),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -175,7 +194,7 @@ pub struct PlanArgs {
     #[arg(long, value_name = "TYPE", value_parser = choice(&[
         ("classic", DefaultQueueType::Classic), ("quorum", DefaultQueueType::Quorum), ("keep", DefaultQueueType::Keep)]))]
     set_default_queue_type: Option<i32>,
-    /// Where messages wait: in files on two agents, or in a temporary quorum queue [default: spool]
+    /// Where messages wait: in files, or in a temporary quorum queue [default: spool, and queue with --broker]
     #[arg(long, value_parser = choice(&[("spool", Staging::Spool), ("queue", Staging::Queue)]))]
     staging: Option<i32>,
     /// Whose clients are kept out meanwhile [default: vhost]

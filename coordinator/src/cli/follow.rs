@@ -3,16 +3,15 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::Context;
 use quorate_core::model::RunRules;
 use quorate_proto::v1::{QueueProgress, RunStatus, WatchRunRequest};
 use quorate_service::transport::explain;
 use serde::Serialize;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
 use super::client::{Client, is_lost};
+use super::ctrl_c::CtrlC;
 use super::output::{Exit, Failure, note};
 use super::progress::Progress;
 use crate::report::{self, CheckedRun};
@@ -50,40 +49,38 @@ pub async fn accepted(client: &Client, runs: Vec<CheckedRun>, detach: bool) -> R
     if detach {
         return Ok((runs, Exit::Success));
     }
-    let mut ctrl_c = ctrl_c()?;
+    let (mut ctrl_c, mut exit) = (CtrlC::catch()?, Exit::Success);
     for index in 0..runs.len() {
         runs[index] = follow(client, &runs[index].run.id, true, &mut ctrl_c).await?;
-        let exit = runs[index].exit();
+        exit = runs[index].exit();
         if exit != Exit::Success {
             for left in runs.drain(index + 1..) {
                 note(&format!("Virtual host {} was not started.", left.run.vhost));
             }
             // "Blocked" promises that no queue changed, which earlier hosts would belie.
-            return Ok((runs, if index > 0 && exit == Exit::Blocked { Exit::RunFailed } else { exit }));
+            exit = if index > 0 && exit == Exit::Blocked { Exit::RunFailed } else { exit };
+            break;
         }
     }
-    Ok((runs, Exit::Success))
+    if let Some(agentless) = client.agentless() {
+        agentless.until_idle().await;
+    }
+    Ok((runs, exit))
 }
 
 pub async fn by_id(client: &Client, id: &str) -> Result<(Followed, Exit), Failure> {
-    let followed = follow(client, id, false, &mut ctrl_c()?).await?;
+    let followed = follow(client, id, false, &mut CtrlC::catch()?).await?;
     let exit = followed.exit();
     Ok((followed, exit))
 }
 
-fn ctrl_c() -> anyhow::Result<Signal> {
-    signal(SignalKind::interrupt()).context("cannot catch Ctrl-C")
-}
-
-async fn follow(client: &Client, id: &str, exists: bool, ctrl_c: &mut Signal) -> Result<Followed, Failure> {
+async fn follow(client: &Client, id: &str, exists: bool, ctrl_c: &mut CtrlC) -> Result<Followed, Failure> {
     let mut watch = Watch { client, id: id.to_owned(), exists, progress: Progress::new(), failing_since: None };
     tokio::select! {
+        biased;
+        Some(why) = async { Some(client.agentless()?.until_left().await) } => Err(client.fail(Exit::RunFailed, why)),
         ended = watch.until_stopped() => ended,
-        _ = ctrl_c.recv() => {
-            let id = &watch.id;
-            let choices = format!("Follow it with `quorate status {id} --wait`, or stop it with `quorate interrupt {id}`.");
-            Err(Failure { exit: Exit::Detached, message: format!("Detached, and the run goes on. {choices}") })
-        }
+        () = ctrl_c.until_left(client, id) => Err(ctrl_c.farewell(client, &watch.id)),
     }
 }
 
@@ -115,7 +112,8 @@ impl Watch<'_> {
                 return Err(self.client.failure(&status));
             }
             if first_failure && self.exists {
-                self.progress.note(&format!("Lost the coordinator ({}). Waiting for it to return.", explain(&status)));
+                let (peer, cause) = (self.client.peer(), explain(&status));
+                self.progress.note(&format!("Lost the {peer} ({cause}). Waiting for it to return."));
             }
             sleep(RETRY_DELAY).await;
         }
@@ -129,7 +127,7 @@ impl Watch<'_> {
         let mut latest = None;
         while let Some(update) = stream.message().await? {
             let Some(run) = update.run else { continue };
-            let run = CheckedRun::try_from(run)?;
+            let run = CheckedRun::try_from(self.client.completed(run))?;
             (self.id, self.exists, self.failing_since) = (run.id.clone(), true, None);
             self.progress.show(&run, &update.queues);
             latest = Some(run);

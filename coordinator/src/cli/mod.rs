@@ -1,9 +1,11 @@
-//! The command line: a gRPC client of the coordinator, with no logic of its own.
+//! The command line: a gRPC client of the coordinator, even of one in this process, with no logic of its own.
 
 mod arguments;
 mod certificates;
 mod client;
+mod ctrl_c;
 mod follow;
+mod next_commands;
 mod output;
 mod plans;
 mod progress;
@@ -26,11 +28,7 @@ pub fn main() -> ExitCode {
 }
 
 fn start(cli: Cli) -> Result<Exit, Failure> {
-    let mut runtime = match cli.command {
-        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
-    let runtime = runtime.enable_all().build().map_err(anyhow::Error::from)?;
+    let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from)?;
     let exit = runtime.block_on(dispatch(cli.command, Output { json: cli.json }));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
@@ -39,7 +37,10 @@ fn start(cli: Cli) -> Result<Exit, Failure> {
 
 async fn dispatch(command: Command, output: Output) -> Result<Exit, Failure> {
     match command {
-        Command::Serve(args) => Ok(crate::serve::run(*args).await.map(|()| Exit::Success)?),
+        Command::Serve(args) => match args.misuse() {
+            Some(misuse) => Err(Failure::usage(misuse)),
+            None => Ok(crate::serve::run(*args).await.map(|()| Exit::Success)?),
+        },
         Command::Nodes(client) => plans::nodes(client, output).await,
         Command::Check(args) => plans::check(args, output).await,
         Command::Migrate(args) => plans::migrate(args, output).await,

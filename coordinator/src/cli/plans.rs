@@ -38,6 +38,7 @@ pub async fn check(args: CheckArgs, output: Output) -> Result<Exit, Failure> {
 
 pub async fn migrate(args: MigrateArgs, output: Output) -> Result<Exit, Failure> {
     let mut selection = args.plan.selection()?;
+    args.client.allow_detach(args.detach)?;
     let client = Client::new(&args.client)?;
     if !args.yes {
         let checked = check_live(&client, &args.plan).await?;
@@ -92,7 +93,7 @@ async fn start(client: &Client, request: StartRunRequest) -> Result<Response<Sta
 
 async fn check_live(client: &Client, args: &PlanArgs) -> Result<CheckResponse, Failure> {
     let request = CheckRequest { selection: Some(args.selection()?), options: Some(args.options()) };
-    client.reply(client.api().check(request).await)
+    Ok(client.completed_check(client.reply(client.api().check(request).await)?))
 }
 
 fn check_offline(file: &Path, args: &PlanArgs) -> Result<CheckResponse, Failure> {

@@ -54,8 +54,10 @@ fn summary(run: &CheckedRun, queues: &[QueueProgress], max_rows: usize) -> Strin
         field("Kept", &format!("the stage of {queue:?} (messages: {messages}), since {}", stage.reason));
     }
     if !run.kept_stages.is_empty() {
-        field("Put back", &format!("quorate resume {}", run.id));
-        field("Discard", &format!("quorate resume {} --discard-stages", run.id));
+        let resume = Some(run.next_command.clone()).filter(|command| !command.is_empty());
+        let resume = resume.unwrap_or_else(|| format!("quorate resume {}", run.id));
+        field("Put back", &resume);
+        field("Discard", &format!("{resume} --discard-stages"));
     }
     for snapshot in &run.snapshots {
         let fate = if snapshot.deleted { "deleted" } else { "kept" };

@@ -108,7 +108,7 @@ impl FromRequestParts<Shared> for Visitor {
 fn may_be_remote(user: &str, nodes: &[Node]) -> Result<bool, Status> {
     let mut reports = nodes.iter().filter_map(|node| node.health.as_ref()).peekable();
     if reports.peek().is_none() {
-        return Err(Status::unavailable("no agent can say which users are limited to loopback: use the token"));
+        return Err(Status::unavailable("no node can say which users are limited to loopback: use the token"));
     }
     Ok(reports.all(|health| health.loopback_users.iter().all(|limited| limited != user)))
 }
