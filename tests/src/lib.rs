@@ -1,5 +1,6 @@
 //! Real RabbitMQ clusters with Quorate beside them, for the end-to-end tests, the benchmark, the demo and the soak.
 
+mod agentless;
 mod backlogs;
 mod binaries;
 mod busy;

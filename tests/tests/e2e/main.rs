@@ -1,5 +1,6 @@
 //! Quorate against real RabbitMQ nodes. One module a topic; `runner` gives each test its cluster.
 
+mod agentless;
 mod applications;
 mod brokers;
 mod check;

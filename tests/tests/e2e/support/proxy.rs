@@ -16,6 +16,8 @@ pub enum Link {
     Working,
     /// Drops every connection.
     Cut,
+    /// Keeps every connection open, and passes nothing on.
+    Silent,
     /// Answers every HTTP request with status 500.
     Failing,
 }
@@ -42,7 +44,7 @@ impl Proxy {
         Ok(proxy)
     }
 
-    /// Drops the present connections, and gives the number accepted since the previous change.
+    /// Drops the present connections, after the silence if it is one, and gives the number accepted since the previous change.
     pub fn set(&self, link: Link) -> usize {
         self.link.send_replace(link);
         self.accepted.swap(0, Ordering::Relaxed)
@@ -60,7 +62,9 @@ async fn serve(mut client: TcpStream, port: u16, mut link: watch::Receiver<Link>
                 _ = copy_bidirectional(&mut client, &mut server) => {}
                 _ = link.changed() => {}
             }
+            _ = link.wait_for(|link| !matches!(link, Link::Silent)).await;
         }
+        Link::Silent => _ = link.changed().await,
         Link::Cut => {}
         Link::Failing => {
             client.read_u8().await?;

@@ -1,0 +1,24 @@
+//! `quorate --broker`, which is given neither a token nor a coordinator.
+
+use crate::sandbox::Program;
+use crate::{Cli, Cluster, Launch, PASSWORD, Process, USERNAME};
+
+impl Cluster {
+    /// `quorate`, with the first node's management API and the login.
+    pub fn broker_cli(&self) -> Cli {
+        Cli(self.broker_program().env("QUORATE_STATE_DIR", self.directory().join("command").display()))
+    }
+
+    /// One such command, not yet started, which logs. Its state directory has this name, and is the process's.
+    pub fn broker_command(&self, name: &str, arguments: &[&str]) -> Process {
+        let directory = self.directory().join(name);
+        let logs = std::env::var("RUST_LOG").unwrap_or("info".into());
+        let program = self.broker_program().env("QUORATE_STATE_DIR", directory.display()).env("RUST_LOG", logs);
+        Process::new(directory, program, arguments.iter().fold(Launch::new(), |launch, word| launch.switch(word)))
+    }
+
+    fn broker_program(&self) -> Program {
+        let program = self.sandbox.program(&self.binaries.quorate).env("QUORATE_BROKER", &self.management().url);
+        program.env("QUORATE_USERNAME", USERNAME).env("QUORATE_PASSWORD", PASSWORD)
+    }
+}

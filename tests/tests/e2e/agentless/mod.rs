@@ -1,0 +1,7 @@
+//! `quorate --broker`: one command, with no agents.
+
+mod commands;
+mod crashes;
+mod migration;
+mod network;
+mod scene;
