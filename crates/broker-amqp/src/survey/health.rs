@@ -1,5 +1,6 @@
 //! A node's health, from its statistics. Its settings do not show there.
 
+use quorate_core::planner::parse_release;
 use quorate_proto::v1::{Disk, NodeHealth};
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -40,6 +41,8 @@ pub async fn read(api: &Management, node: &str) -> Result<NodeHealth, ApiError> 
         Some(broker) => broker.version.clone(),
         None => api.broker_version().await?,
     };
+    let is_3_13 = matches!(parse_release(&broker_version), Some([3, 13, _]));
+    let death_counts_restart = is_3_13 && death_counts_restart(api).await?;
     let alarms = [("memory", row.mem_alarm), ("disk", row.disk_free_alarm)].into_iter().filter(|(_, is_on)| *is_on);
     let applications = row.applications.into_iter().map(|application| application.name);
     let (memory_used, memory_limit) = row.mem_used.as_u64().zip(row.mem_limit.as_u64()).unwrap_or_default();
@@ -53,7 +56,23 @@ pub async fn read(api: &Management, node: &str) -> Result<NodeHealth, ApiError> 
         partitions: row.partitions,
         in_maintenance: row.being_drained,
         plugins: applications.filter(|name| name.starts_with("rabbitmq_")).collect(),
+        death_counts_restart,
         from_outside: true,
         ..NodeHealth::default()
     })
+}
+
+async fn death_counts_restart(api: &Management) -> Result<bool, ApiError> {
+    #[derive(Deserialize)]
+    struct Flag {
+        name: String,
+        state: String,
+    }
+    let flags: Vec<Flag> = match api.get_always("feature-flags").await {
+        // Only an administrator may ask, and no other login gets a plan.
+        Err(ApiError::Denied(_)) => return Ok(false),
+        other => other?,
+    };
+    let is_on = |name| flags.iter().any(|flag| flag.name == name && flag.state == "enabled");
+    Ok(is_on("message_containers") && !is_on("message_containers_deaths_v2"))
 }

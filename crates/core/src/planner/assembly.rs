@@ -7,7 +7,7 @@ use super::findings::Findings;
 use super::host::{Host, Subject};
 use super::remedies::companion;
 use super::selection::Selection;
-use super::{checks, estimate};
+use super::{checks, estimate, unseen};
 
 const OF_CLOSING: [&str; 2] = [
     "Exclusive queues are deleted when their connections are closed.",
@@ -33,6 +33,7 @@ const UNSEEN_IN_MIGRATION: [&str; 4] = [
 const UNSEEN_IN_ROLLBACK: [&str; 1] =
     ["A client that declares one of these queues with x-queue-type quorum will be refused with 406. The broker keeps \
      no record of who does."];
+const LOST_MARKS: &str = "A message that was delivered before its move may come without the redelivered flag.";
 const EARLY_REOPEN_PRICE: &str = "Clients return before the refill: new messages may overtake the backlog, and a \
                                   crash in that refill may repeat one unconfirmed window. None is lost.";
 
@@ -69,11 +70,13 @@ pub fn assemble(
     findings.forget_remarks(|queue| !selection.migrating[queue]);
     let grouped = findings.grouped(|queue| selection.is_chosen(queue));
     let queues = planned_queues(host, selection, &work.moves, &findings);
-    let depths_are_known = queues.iter().take(work.moves.len()).all(|queue| queue.messages.is_some());
+    let depths_are_known = queues.iter().take(work.moves.len()).all(|queue| queue.messages.and(queue.bytes).is_some());
+    let mut checks = list.sum_up(host.inventory, &grouped, depths_are_known);
+    unseen::correct(host, &mut checks);
     let plan = Plan {
         vhost: host.vhost.name.clone(),
         ready: grouped.iter().all(|finding| finding.severity() != Severity::Blocker),
-        checks: list.sum_up(host.inventory, &grouped, depths_are_known),
+        checks,
         findings: grouped,
         totals: Some(totals(&queues, host.inventory.offline)),
         queues,
@@ -95,7 +98,8 @@ fn limits(host: &Host, list: Checklist) -> Vec<String> {
     let copying = if host.abilities.keeps_messages_whole { &OF_WHOLE_MESSAGES[..] } else { &OF_REPUBLISHING };
     let unseen = if list == Checklist::Rollback { &UNSEEN_IN_ROLLBACK[..] } else { &UNSEEN_IN_MIGRATION };
     let price = (host.options.reopen() == Reopen::Early).then_some(EARLY_REOPEN_PRICE);
-    [&OF_CLOSING, copying, unseen].concat().into_iter().chain(price).map(String::from).collect()
+    let marks = (!host.abilities.sees_inside).then_some(LOST_MARKS);
+    [&OF_CLOSING, copying, unseen].concat().into_iter().chain(marks).chain(price).map(String::from).collect()
 }
 
 fn planned_queues(host: &Host, selection: &Selection, moves: &[Move], findings: &Findings) -> Vec<PlannedQueue> {

@@ -42,11 +42,11 @@ macro_rules! causes {
 
 causes! {
     VERSION_TOO_OLD = "version-too-old", Stops,
-        "This RabbitMQ version is too old: Quorate supports 3.12 and 3.13.",
-        "Upgrade the cluster to RabbitMQ 3.13, then check again.";
+        "This RabbitMQ version is too old: Quorate needs 3.11.16, and its agents 3.12.",
+        "Upgrade the cluster to that version or a later one, best to RabbitMQ 3.13, then check again.";
     VERSION_TOO_NEW = "version-too-new", Stops,
-        "This RabbitMQ version is not supported: Quorate works on 3.12 and 3.13, and RabbitMQ 4 has no mirrored queues.",
-        "Migrate on RabbitMQ 3.13, before the upgrade to 4.";
+        "This RabbitMQ version is too new: Quorate works up to 4.2, and its agents up to 3.13.",
+        "Up to RabbitMQ 4.2, run without agents: give --broker with the management API's address.";
     AGENT_NOT_READY = "agent-not-ready", Stops,
         "A node has no ready agent.",
         "Run quorate-agent on every node and give each address to the coordinator with --agent. Then: quorate nodes";
@@ -61,12 +61,17 @@ causes! {
         "rabbitmq-upgrade revive --node {name}";
     KHEPRI = "khepri-enabled", Stops,
         "The cluster keeps its metadata in Khepri, which has no classic mirroring.",
-        "Migrate before the khepri_db feature flag is enabled; it cannot be turned off again.";
+        "Run without agents: give --broker with the management API's address, and --include-unmirrored.";
     RELAXED_CHECKS = "relaxed-checks-off", Stops,
         "Relaxed redeclaration checks are off, so clients that declare classic queues would be refused.",
         "Add quorum_queue.property_equivalence.relaxed_checks_on_redeclaration = true to rabbitmq.conf on every node. \
          To apply it without a restart, run for each: rabbitmqctl --node {name} eval \
          'application:set_env(rabbit, quorum_relaxed_checks_on_redeclaration, true).'";
+    RELAXED_UNKNOWN = "relaxed-checks-unknown", StopsUnlessAccepted,
+        "No scratch queue could be declared, so it is unknown whether clients that declare classic queues would be \
+         refused.",
+        "Remove what stopped it. If quorum_queue.property_equivalence.relaxed_checks_on_redeclaration is true on \
+         every node, you can add --accept relaxed-checks-unknown.";
     AMQP10_SESSIONS = "amqp10-sessions", Stops,
         "Before RabbitMQ 3.12.5, an AMQP 1.0 session can outlive the closing of connections and go on publishing.",
         "Upgrade to RabbitMQ 3.12.5 or later. If no client speaks AMQP 1.0, run for each node: rabbitmq-plugins \
@@ -97,7 +102,7 @@ causes! {
         "Wait until it completes.";
     SNAPSHOT_NOT_CONFIGURED = "snapshot-not-configured", Stops,
         "An agent is not configured for the kind of snapshot that was asked for.",
-        "Configure it on every agent, or run with --snapshot none.";
+        "Only agents take snapshots. Configure it on every agent, or run with --snapshot none.";
     NOT_ADMINISTRATOR = "not-administrator", Stops,
         "Quorate's login is not an administrator.",
         "rabbitmqctl set_user_tags {name} {tags}administrator";
@@ -135,6 +140,13 @@ causes! {
     FRAGILE_LINK = "fragile-link", StopsUnlessAccepted,
         "Closing a shovel or federation link would lose the messages that it holds, or stop it for good.",
         "Set its ack-mode to on-confirm and its reconnect-delay to 1 or more, or add --accept fragile-link.";
+    BROKER_FENCE = "broker-fence", Stops,
+        "A fence around the whole broker suspends its listeners, which only agents can do.",
+        "Use --fence vhost, or run with agents.";
+    MAY_EXPIRE = "may-expire", StopsUnlessAccepted,
+        "A queue that does not move expires when unused, and could do so with its messages while clients are out. \
+         Agents would keep it alive.",
+        "Remove the expiry, or run with agents. If it is longer than any outage, add --accept may-expire.";
     BOOT_DEFINITIONS = "boot-definitions", StopsUnlessAccepted,
         "A node imports definitions at boot, which can wipe the default queue type that lets old clients redeclare a \
          migrated queue, reset policies, and declare missing queues as classic.",
@@ -179,15 +191,35 @@ causes! {
         "Wait until the will is sent or its device reconnects, and delete the queue if it is still there. Or leave it \
          classic with --skip-unsuitable.";
     UNCOPYABLE = "not-amqp", Unsuitable,
-        "The queue has a name or a binding that AMQP 0-9-1 cannot carry, so it could not be declared or bound again.",
-        "Leave it classic with --skip-unsuitable.";
+        "The queue has a name, an argument or a binding that cannot be copied exactly, so it could not be declared or \
+         bound again.",
+        "Leave it classic with --skip-unsuitable. Agents would copy any argument and any binding.";
+    HASH_RING = "hash-ring", Unsuitable,
+        "Binding the queue again would reorder a consistent-hash ring, and send keys to other queues. Agents would \
+         restore the ring.",
+        "Run with agents, or leave it classic with --skip-unsuitable.";
+    NOT_KEPT_ALIVE = "not-kept-alive", Unsuitable,
+        "The queue expires when unused, and could do so with its messages in mid-run. Agents would keep it alive.",
+        "Remove the expiry, run with agents, or leave it classic with --skip-unsuitable.";
+    PENDING_DEAD_LETTERS = "pending-dead-letters", Unsuitable,
+        "The quorum queue dead-letters at least once, and deleting it would lose dead letters that are still on their \
+         way. Agents would count them.",
+        "Run with agents. Or wait until its dead letters have arrived, and take dead-letter-strategy out of its policy.";
+    OPEN_TIE = "open-policy-tie", Unsuitable,
+        "Two policies of equal priority match the queue or its temporary queue, and the management API does not show \
+         which one wins. Agents would see it.",
+        "Give one of the two a higher priority.";
     FEEDER = "dead-letter-feeder", Unsuitable,
         "A queue that cannot be paused may dead-letter into this one while it is being replaced.",
         "Empty the feeding queue first, or remove or accept what keeps it from being drained and refilled.";
-    IMPERSONATOR_NEEDED = "impersonator-needed", Unsuitable,
-        "The backlog cannot be browsed, and without the impersonator tag one message with another user's user_id \
-         would undo its whole move.",
-        "Add the tag to Quorate's login: rabbitmqctl set_user_tags {login} {tags}impersonator";
+    IMPERSONATOR_NEEDED = "impersonator-needed", UnsuitableUnlessAccepted,
+        "Without the impersonator tag, a message with another user's user_id cannot be put into any queue again, and \
+         would stay staged with those behind it. Agents need no such tag.",
+        "If no publisher sets user_id, add --accept impersonator-needed. Otherwise add the tag to Quorate's login: \
+         rabbitmqctl set_user_tags {login} {tags}impersonator";
+    MESSAGE_SIZE = "message-size", UnsuitableUnlessAccepted,
+        "The backlog has messages above RabbitMQ 4's default max_message_size, which could not be published again.",
+        "If max_message_size is above the largest of them on every node, add --accept message-size.";
     STAGING_POLICY = "staging-policy", Unsuitable,
         "A policy would let the temporary quorum queue drop messages or expire.",
         "Import the companion policies, which shield temporary queues, or use --staging spool.";
@@ -216,12 +248,16 @@ causes! {
         "A quorum queue has no x-max-priority: the backlog keeps its order, but new messages are delivered first in, \
          first out.",
         "Use one queue for each priority, or give priorities up with --accept priority-dropped.";
+    TWO_PRIORITIES = "two-priorities", UnsuitableUnlessAccepted,
+        "A quorum queue of RabbitMQ 4 has two priorities in place of x-max-priority: it delivers two messages above \
+         priority 4 for each other one. That reorders the backlog too.",
+        "Use one queue for each priority, or add --accept two-priorities.";
     FEWER_REPLICAS = "fewer-replicas", UnsuitableUnlessAccepted,
         "The quorum queue would have fewer replicas than its policy asks for today.",
         "If fewer will do, add --accept fewer-replicas. Otherwise raise quorum_cluster_size with this command, and in \
          each node's advanced.config to make it last.";
     TWO_REPLICAS = "two-replicas", UnsuitableUnlessAccepted,
-        "A quorum queue with two replicas stops when either node does, which the mirrored queue does not.",
+        "A quorum queue with two replicas stops when either node does, which the classic queue does not.",
         "Give it a third node, or add --accept two-replicas.";
     INTERCEPTOR = "interceptor", UnsuitableUnlessAccepted,
         "An interceptor would stamp each copied message again, replacing its timestamp or its routing node.",
@@ -296,6 +332,18 @@ causes! {
     TTL_RESTARTS = "ttl-restarts", Warns,
         "A copied message's TTL starts again, so it can wait in this queue for up to twice as long.",
         "To avoid it, move the queue while it is empty.";
+    EXPIRY_UNCOUNTED = "expiry-uncounted", Warns,
+        "Only agents can tell a message that expires before its drain from a lost one, so this queue would then stay \
+         classic.",
+        "Move it while it is empty, or allow for such messages with --tolerance.";
+    GAINS_DELIVERY_LIMIT = "gains-delivery-limit", Warns,
+        "As a quorum queue of RabbitMQ 4 it drops a message after 20 redeliveries, since it has no dead-letter \
+         exchange.",
+        "Give it a dead-letter exchange, or set delivery-limit to -1 in the policy that it will have.";
+    GAINS_PRIORITIES = "gains-priorities", Warns,
+        "Every quorum queue of RabbitMQ 4 has priorities. If only some of the backlog has a priority above 4, it is \
+         delivered in another order than it would be now.",
+        "If publishers set such priorities and the order matters, move the queue while it is empty.";
     ENDS_WITH_CLIENTS = "ends-with-clients", Warns,
         "Exclusive and auto-delete queues end when their clients are closed.",
         "Make sure that those clients declare them again when they reconnect.";

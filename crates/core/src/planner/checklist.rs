@@ -57,12 +57,12 @@ static CHECKS: &[Check] = checks! {
         "No snapshot stands in the way.";
     "login_permissions", Cluster, true, [NOT_ADMINISTRATOR, PERMISSIONS, TOPIC_PERMISSIONS],
         "The login may do all that the run needs.";
-    "closing_clients", Cluster, true, [REQUEUE_DROPS, EXPIRES_ELSEWHERE, AUTO_DELETE, AUTO_ACK, FRAGILE_LINK],
+    "closing_clients", Cluster, true, [REQUEUE_DROPS, EXPIRES_ELSEWHERE, AUTO_DELETE, AUTO_ACK, FRAGILE_LINK, MAY_EXPIRE, BROKER_FENCE],
         "Nothing stands against closing the clients.";
     "live_consumers", Cluster, false,
         [GLOBAL_QOS, EXCLUSIVE_CONSUMER, CANCEL_ON_FAILOVER, POLLED_SINGLE_ACTIVE, REQUEUE_ORDER],
         "No consumer stands in the way.";
-    "backlogs", Cluster, true, [DEPTH_UNKNOWN, LENGTH_LIMIT, ZERO_TTL, IMPERSONATOR_NEEDED],
+    "backlogs", Cluster, true, [DEPTH_UNKNOWN, LENGTH_LIMIT, ZERO_TTL, IMPERSONATOR_NEEDED, MESSAGE_SIZE],
         "Every backlog to move fits its new queue.";
     "queue_synchronization", Cluster, false, [UNSYNCHRONISED], "The mirrors of every queue to move are synchronised.";
     "queue_suitability", Definitions, true, [], "No queue to move is unsuitable.";
@@ -91,7 +91,7 @@ impl Checklist {
             _ if !failures.is_empty() => (CheckStatus::Failed, failures.join(" ")),
             Some(why) => (CheckStatus::Unchecked, why.into()),
             None if check.needs == Needs::EveryBacklog && !depths_are_known => {
-                (CheckStatus::Unchecked, "Not every backlog could be counted.".into())
+                (CheckStatus::Unchecked, "The number or the size of some messages is unknown.".into())
             }
             None => (CheckStatus::Passed, check.passed.into()),
         };

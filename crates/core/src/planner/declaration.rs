@@ -81,7 +81,13 @@ pub fn changes(before: &Declaration, after: &Declaration) -> Vec<SettingChange> 
     let change = |key: &str| {
         let [before, after] = [before, after].map(|side| side.setting(key).map(render).unwrap_or_default());
         let is_default = |value: &str| {
-            matches!((key, value), (_, "") | ("overflow", "drop-head") | ("dead-letter-strategy", "at-most-once"))
+            matches!(
+                (key, value),
+                (_, "")
+                    | ("overflow", "drop-head")
+                    | ("dead-letter-strategy", "at-most-once")
+                    | ("delivery-limit", "-1")
+            )
         };
         let same = before == after || (is_default(&before) && is_default(&after));
         (!same).then(|| SettingChange { key: key.into(), before, after })

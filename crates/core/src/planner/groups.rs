@@ -40,10 +40,10 @@ impl Groups {
 
 /// The nodes that can emit a message while no client is connected.
 fn active_nodes(host: &Host, routes: &Routes, migrating: &[bool]) -> Vec<bool> {
-    // Draining a queue can uncover expired messages behind its head.
+    // Draining a queue can uncover expired messages behind its head. A head that cannot be seen may have a TTL.
     let emits = |subject: &Subject| {
-        subject.queue.head_expires
-            || (subject.may_hold_messages() && (migrating[subject.id] || subject.now.message_ttl))
+        let may_expire = migrating[subject.id] || subject.now.message_ttl || !host.abilities.sees_inside;
+        subject.queue.head_expires || (subject.may_hold_messages() && may_expire)
     };
     let relays = |node: usize| host.subjects.get(node).is_none_or(|s| emits(s) || passes_on(s, migrating[node]));
     let starts = host.subjects.iter().filter(|subject| emits(subject)).map(|subject| ((), subject.id));

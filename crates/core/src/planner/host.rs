@@ -12,6 +12,7 @@ use super::declaration::{self, CLASSIC, QUORUM};
 use super::findings::{Observation, shell_name};
 use super::options::Thresholds;
 use super::policy::{Matches, Policies};
+use super::release;
 use crate::model::Backlog;
 
 pub struct Host<'a> {
@@ -20,6 +21,8 @@ pub struct Host<'a> {
     pub thresholds: &'a Thresholds,
     pub vhost: &'a Vhost,
     pub abilities: Abilities,
+    /// A definitions file is planned for RabbitMQ 3, whatever wrote it.
+    pub is_on_4: bool,
     pub policies: Policies<'a>,
     /// In order of name.
     pub subjects: Vec<Subject<'a>>,
@@ -38,11 +41,15 @@ pub struct Subject<'a> {
     pub target: Option<Declaration>,
     pub bindings: Vec<&'a Binding>,
     pub consumers: Vec<&'a Consumer>,
+    is_mirrored: bool,
+    /// Whether the options ask for a queue that is mirrored as this one is.
+    is_asked_for: bool,
 }
 
 impl<'a> Host<'a> {
     pub fn new(vhost: &'a Vhost, inventory: &'a Inventory, options: &'a Options, thresholds: &'a Thresholds) -> Self {
         let policies = Policies::new(vhost).of_release(&inventory.broker_version);
+        let is_on_4 = !inventory.offline && release::is_4(&inventory.broker_version);
         let mut queues: Vec<_> = vhost.queues.iter().collect();
         queues.sort_by_key(|queue| &queue.name);
         let subject = |(id, queue): (usize, &'a Queue)| {
@@ -52,7 +59,12 @@ impl<'a> Host<'a> {
                 false => queue.effective_policy.clone(),
             };
             let now = declaration::current(queue, policy);
-            Subject { id, queue, matches, now, target: None, bindings: Vec::new(), consumers: Vec::new() }
+            // RabbitMQ 4 keeps a policy's mirroring keys, and ignores them.
+            let is_mirrored =
+                !is_on_4 && now.r#type == CLASSIC && !queue.exclusive && now.effective_policy.contains_key("ha-mode");
+            let is_asked_for = is_mirrored || is_on_4 || options.include_unmirrored;
+            let (bindings, consumers) = (Vec::new(), Vec::new());
+            Subject { id, queue, matches, now, target: None, bindings, consumers, is_mirrored, is_asked_for }
         };
         let mut subjects: Vec<_> = queues.into_iter().enumerate().map(subject).collect();
         let queue_ids: HashMap<_, _> = subjects.iter().map(|subject| (subject.name(), subject.id)).collect();
@@ -70,7 +82,7 @@ impl<'a> Host<'a> {
         let exchanges = vhost.exchanges.iter().map(|exchange| (exchange.name.as_str(), exchange)).collect();
         // An adapter that states no abilities has none.
         let abilities = inventory.abilities.unwrap_or_default();
-        Self { inventory, options, thresholds, vhost, abilities, policies, subjects, queue_ids, exchanges }
+        Self { inventory, options, thresholds, vhost, abilities, is_on_4, policies, subjects, queue_ids, exchanges }
     }
 
     /// Aims every eligible queue at a quorum queue.
@@ -102,7 +114,8 @@ impl<'a> Host<'a> {
     }
 
     pub fn memory_budget(&self) -> u64 {
-        self.healths().map(|(_, health)| health.memory_limit / 4).fold(self.thresholds.memory_budget, u64::min)
+        let limits = self.healths().map(|(_, health)| health.memory_limit).filter(|&limit| limit > 0);
+        limits.map(|limit| limit / 4).fold(self.thresholds.memory_budget, u64::min)
     }
 
     /// The largest backlog that is browsed. None if the adapter cannot browse.
@@ -139,7 +152,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn bytes(&self) -> Option<u64> {
-        self.queue.depth.as_ref().map(Depth::bytes)
+        self.queue.depth.as_ref().filter(|_| !self.queue.bytes_unknown).map(Depth::bytes)
     }
 
     /// The policy, not the operator policy, that applies to it as a queue of this type, and that policy's rank.
@@ -151,13 +164,13 @@ impl<'a> Subject<'a> {
         self.messages() != Some(0)
     }
 
-    /// Broker memory that the whole backlog takes while unacknowledged.
+    /// Broker memory that the whole backlog takes while unacknowledged, leaving out bodies of unknown size.
     pub fn memory_cost(&self) -> Option<u64> {
-        Some(crate::model::memory_cost(self.messages()?, self.bytes()?))
+        Some(crate::model::memory_cost(self.messages()?, self.bytes().unwrap_or(0)))
     }
 
     pub fn is_mirrored(&self) -> bool {
-        self.now.r#type == CLASSIC && !self.queue.exclusive && self.now.effective_policy.contains_key("ha-mode")
+        self.is_mirrored
     }
 
     pub fn is_mqtt_session(&self) -> bool {
@@ -179,7 +192,7 @@ impl<'a> Subject<'a> {
             queue if queue.r#type == QUORUM => ("already-quorum", "It is already a quorum queue."),
             queue if queue.r#type != CLASSIC => ("not-classic", "It is not a classic queue."),
             queue if queue.exclusive => ("exclusive", "It is exclusive to one connection."),
-            _ if !self.is_mirrored() => ("not-mirrored", "No policy mirrors it."),
+            _ if !self.is_asked_for => ("not-mirrored", "No policy mirrors it."),
             _ if self.has_reserved_name() => ("reserved-name", "Clients may not declare a queue of this name."),
             queue if !queue.durable => ("not-durable", "It is not durable, as a quorum queue must be."),
             queue if queue.auto_delete => ("deletes-itself", "It is auto-delete, which a quorum queue cannot be."),

@@ -22,6 +22,7 @@ mod selection;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topic;
+mod unseen;
 mod work;
 
 use std::collections::HashMap;
@@ -63,7 +64,9 @@ pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -
     checks::redeclaration::check(&host, &selection, &mut findings);
 
     let mut planned = assembly::assemble(&host, &selection, work, findings, Checklist::Migration);
-    planned.plan.before_upgrade = checks::upgrade::remaining(&host, &selection);
+    if !host.is_on_4 {
+        planned.plan.before_upgrade = checks::upgrade::remaining(&host, &selection);
+    }
     planned
 }
 
@@ -96,10 +99,11 @@ fn plan_moves(host: &Host, findings: &mut Findings) -> (Selection, Work) {
     let hazards = Hazards::new(host, &routes);
     hazards.check(findings);
     let selection = Selection::new(host, &routes, &hazards, findings);
-    let work = work::build(host, &selection, findings);
+    let mut work = work::build(host, &selection, findings);
     checks::login::check(host, &work.moves, findings);
     if !work.moves.is_empty() {
         checks::cluster::check_releases(host, findings);
+        checks::adapter::check(host, &mut work, findings);
         checks::fence::check(host, findings);
         checks::republishing::check(host, &work.moves, findings);
         checks::links::check_fragile(host, findings);

@@ -104,7 +104,7 @@ impl<'a> Matcher<'a> {
 fn not_for_classic(version: &str) -> &'static [&'static str] {
     match release::parse(version) {
         Some(release) if release < [3, 12, 7] => &NOT_FOR_CLASSIC[..3],
-        Some([major, ..]) if major >= 4 => &NOT_FOR_CLASSIC[1..],
+        _ if release::is_4(version) => &NOT_FOR_CLASSIC[1..],
         _ => &NOT_FOR_CLASSIC,
     }
 }
@@ -124,6 +124,15 @@ impl<'a> Layer<'a> {
     /// Those of `matches` that can apply to this type, with their positions. The first wins.
     pub fn applicable(&self, matches: &[usize], kind: &str) -> impl Iterator<Item = (usize, &'a Policy)> {
         matches.iter().map(|&rank| (rank, self.ranked[rank])).filter(move |(_, policy)| self.applies(policy, kind))
+    }
+
+    /// Two policies that share first place, and differ in a key that `matters`.
+    pub fn tie(&self, matches: &[usize], kind: &str, matters: fn(&str) -> bool) -> Option<(&'a Policy, &'a Policy)> {
+        let keys = |policy: &'a Policy| policy.definition.iter().filter(move |(key, _)| matters(key));
+        let mut ranked = self.applicable(matches, kind).map(|(_, policy)| policy);
+        let winner = ranked.next()?;
+        let mut equals = ranked.take_while(|other| other.priority == winner.priority);
+        Some((winner, equals.find(|other| keys(other).ne(keys(winner)))?))
     }
 
     pub fn unreadable(&self) -> impl Iterator<Item = &'a Policy> {
@@ -172,6 +181,8 @@ fn operator_wins(key: &str, policy: &Value, operator: &Value) -> bool {
         ("ha-params", Some(_), None) => false,
         ("ha-params", None, None) => list_length(operator) >= list_length(policy),
         ("queue-version", ..) => true,
+        // A negative one is no limit.
+        ("delivery-limit", Some(policy), Some(operator)) if policy.min(operator) < 0 => operator > policy,
         (_, Some(policy), Some(operator)) => operator < policy,
         _ => true,
     }

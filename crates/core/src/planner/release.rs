@@ -10,3 +10,8 @@ pub fn parse(version: &str) -> Option<[u32; 3]> {
 pub fn is_3_12_before(version: &str, patch: u32) -> bool {
     matches!(parse(version), Some([3, 12, own]) if own < patch)
 }
+
+/// Whether it is RabbitMQ 4 or later.
+pub fn is_4(version: &str) -> bool {
+    parse(version).is_some_and(|[major, ..]| major >= 4)
+}

@@ -113,7 +113,7 @@ async fn propose(
 
     let mut options = run.log.read(|state| state.options.clone());
     let present: HashSet<_> = inventory.vhost.iter().flat_map(|vhost| &vhost.queues).map(|q| &q.name).collect();
-    let readable = inventory.login.is_some();
+    let readable = inventory.login.is_some() && !inventory.access_refused;
     let queues = queues.map(|queues| queues.into_iter().filter(|q| !readable || present.contains(q)).collect());
     let proposal = Proposal::new(&inventory, || match (direction, queues) {
         (Direction::Back, _) => {

@@ -35,9 +35,16 @@ fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
     if let Some((version, cause)) = versions.find_map(|version| Some((version, unsupported(version, abilities)?))) {
         let cause = if inventory.offline { &causes::UPGRADE_FIRST } else { cause };
         findings.add(cause.on("broker", "RabbitMQ").measured(version).limit(releases(abilities).2));
-        return !inventory.offline;
+        // The management API of an older release shows enough for every other check.
+        if !(abilities.needs_no_internals && *cause == causes::VERSION_TOO_OLD) {
+            return !inventory.offline;
+        }
     }
-    if inventory.khepri_enabled == Some(true) {
+    if let Some(login) = inventory.login.as_ref().filter(|_| inventory.access_refused) {
+        findings.add(super::login::refusal(login));
+        return true;
+    }
+    if inventory.khepri_enabled == Some(true) && !abilities.needs_no_internals {
         findings.add(causes::KHEPRI.on("feature flag", "khepri_db").measured("enabled").limit("disabled"));
         return true;
     }
@@ -107,7 +114,11 @@ pub fn check_fitness(host: &Host, findings: &mut Findings) {
         findings.add(causes::RUN_ACTIVE.on("run", &inventory.active_run));
     }
     for (node, health) in host.healths() {
-        if !health.relaxed_redeclaration {
+        let is_relaxed = match health.from_outside {
+            true => inventory.scratch_queue.as_ref().and_then(|it| it.relaxed_redeclaration.get(node).copied()),
+            false => Some(health.relaxed_redeclaration),
+        };
+        if is_relaxed == Some(false) {
             findings.add(causes::RELAXED_CHECKS.on("node", node).measured("off").limit("on"));
         }
         if !health.alarms.is_empty() {
@@ -119,6 +130,11 @@ pub fn check_fitness(host: &Host, findings: &mut Findings) {
             let measured = format!("{percent:.1}% of {}", size(health.memory_limit));
             findings.add(causes::MEMORY.on("node", node).measured(measured).limit(format!("{limit}%")));
         }
+    }
+    // Behind the fence, the setting has been judged already.
+    let is_to_judge = !host.thresholds.admitted && host.candidates().next().is_some();
+    if let Some(scratch) = inventory.scratch_queue.as_ref().filter(|it| is_to_judge && !it.failure.is_empty()) {
+        findings.add(causes::RELAXED_UNKNOWN.on("cluster", "all nodes").measured(&scratch.failure));
     }
     check_snapshots(host, findings);
     check_balance(host, findings);
@@ -134,8 +150,9 @@ pub fn check_releases(host: &Host, findings: &mut Findings) {
         }
         // The next release went back to ignoring it when an AMQP client declares a queue.
         let decides = release::parse(version) == Some([3, 13, 3]) && host.default_queue_type().is_none();
-        if decides && !matches!(health.default_queue_type.as_str(), "" | CLASSIC) {
-            let measured = format!("default_queue_type {}", health.default_queue_type);
+        let default = if health.from_outside { "unknown" } else { &health.default_queue_type };
+        if decides && !matches!(default, "" | CLASSIC) {
+            let measured = format!("default_queue_type {default}");
             findings.add(causes::NODE_DEFAULT_TYPE.on("node", node).measured(measured));
         }
     }

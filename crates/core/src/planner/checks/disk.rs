@@ -45,7 +45,10 @@ pub fn check(host: &Host, moves: &[Move], findings: &mut Findings) -> Vec<DiskNe
         for (disk, needed_bytes, reserved) in disks.into_iter().filter(|(_, needed, _)| *needed > 0) {
             let needed = format!("needs {}", size(needed_bytes));
             let Some(disk) = disk else {
-                findings.add(causes::DISK.on("node", node).measured(needed).limit("free space unknown"));
+                // A hosted broker may never show it. The check then says that it was not made.
+                if !health.from_outside {
+                    findings.add(causes::DISK.on("node", node).measured(needed).limit("free space unknown"));
+                }
                 continue;
             };
             let available_bytes = disk.free_bytes.saturating_sub(reserved);

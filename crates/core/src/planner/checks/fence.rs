@@ -26,7 +26,16 @@ fn closing(host: &Host) -> impl Iterator<Item = Observation> {
     // A backlog comes and goes, so behind the fence it would stop runs at random.
     let in_flight = host.subjects.iter().filter(|_| !host.thresholds.admitted).filter_map(lost_in_flight);
     let clients = host.vhost.notable_clients.iter().filter_map(notable);
-    host.subjects.iter().filter_map(lost_on_close).chain(in_flight).chain(clients)
+    host.subjects.iter().filter_map(lost_on_close).chain(in_flight).chain(clients).chain(perhaps_consumed(host))
+}
+
+/// Statistics show a consumer seconds late, or never.
+fn perhaps_consumed(host: &Host) -> impl Iterator<Item = Observation> {
+    let may_hide = !host.abilities.sees_inside && !host.thresholds.admitted && host.vhost.connections > 0;
+    let at_risk =
+        move |it: &&Subject| may_hide && it.queue.auto_delete && !it.ends_with_clients() && it.may_hold_messages();
+    let seen = |subject: &Subject| subject.shows(&causes::AUTO_DELETE).measured("a backlog, and perhaps a consumer");
+    host.subjects.iter().filter(at_risk).map(seen)
 }
 
 fn notable(client: &Client) -> Option<Observation> {

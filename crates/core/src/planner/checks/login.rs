@@ -7,7 +7,7 @@ use quorate_proto::v1::{Login, Move, Permissions, Staging};
 use crate::planner::{
     causes,
     declaration::{Settings, text},
-    findings::Findings,
+    findings::{Findings, Observation},
     hazards::temporary_name,
     host::Host,
     pattern::{Patterns, escape},
@@ -17,21 +17,21 @@ const RIGHTS: [&str; 3] = ["configure", "write", "read"];
 const ALL: &[usize] = &[0, 1, 2];
 const WRITE: &[usize] = &[1];
 const READ: &[usize] = &[2];
+const NO_ACCESS: &str = "no access to the virtual host";
 /// Stands for the exchanges that a run declares for itself.
 const PRIVATE_EXCHANGE: &str = "quorate.*";
 
 pub fn check(host: &Host, moves: &[Move], findings: &mut Findings) {
     let Some(login) = &host.inventory.login else { return };
     if host.login_lacks("administrator") {
-        let tags = format!("tags [{}]", login.tags.join(", "));
-        findings.add(causes::NOT_ADMINISTRATOR.on("user", &login.name).measured(tags));
+        findings.add(not_administrator(login));
     }
     if moves.is_empty() {
         return;
     }
     let refused = match &login.permissions {
         Some(permissions) => refused_resources(host, permissions, moves),
-        None => vec!["no access to the virtual host".into()],
+        None => vec![NO_ACCESS.into()],
     };
     for (cause, refused) in
         [(&causes::PERMISSIONS, refused), (&causes::TOPIC_PERMISSIONS, refused_topics(host, login, moves))]
@@ -41,6 +41,18 @@ pub fn check(host: &Host, moves: &[Move], findings: &mut Findings) {
             findings.add(cause.on("user", &login.name).measured(format!("{first}{more}")));
         }
     }
+}
+
+/// Why the login could not even read the virtual host.
+pub fn refusal(login: &Login) -> Observation {
+    match login.tags.iter().any(|tag| tag == "administrator") {
+        true => causes::PERMISSIONS.on("user", &login.name).measured(NO_ACCESS).limit(RIGHTS.join(", ")),
+        false => not_administrator(login).limit("administrator, for limits, permissions and global parameters"),
+    }
+}
+
+fn not_administrator(login: &Login) -> Observation {
+    causes::NOT_ADMINISTRATOR.on("user", &login.name).measured(format!("tags [{}]", login.tags.join(", ")))
 }
 
 fn refused_resources(host: &Host, permissions: &Permissions, moves: &[Move]) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! The checks, one family to a file.
 
+pub mod adapter;
 pub mod clients;
 pub mod cluster;
 pub mod disk;

@@ -19,7 +19,7 @@ pub fn check(host: &Host, findings: &mut Findings) {
             let seen = subject.shows(&causes::POLICY_CHANGE).measured(format!("{before} now, {after} afterwards"));
             findings.add_for(subject.id, seen.changes(changes));
         }
-        if let Some(seen) = tie(host, subject) {
+        if let Some(seen) = tie(host, subject).filter(|_| host.abilities.sees_inside) {
             findings.add_for(subject.id, seen);
         }
     }
@@ -76,16 +76,10 @@ fn winners(host: &Host, subject: &Subject, kind: &str) -> String {
 
 /// A tie for first place, now or afterwards, between policies that clients could tell apart.
 fn tie(host: &Host, subject: &Subject) -> Option<Observation> {
-    fn behaviour(policy: &Policy) -> impl Iterator<Item = impl PartialEq> {
-        policy.definition.iter().filter(|(key, _)| is_behaviour(key))
-    }
     let mut layers = host.policies.layers.iter().zip(&subject.matches);
     layers.find_map(|(layer, matches)| {
         [QUORUM, CLASSIC].into_iter().find_map(|kind| {
-            let mut ranked = layer.applicable(matches, kind).map(|(_, policy)| policy);
-            let winner = ranked.next()?;
-            let mut equals = ranked.take_while(|other| other.priority == winner.priority);
-            let rival = equals.find(|other| behaviour(other).ne(behaviour(winner)))?;
+            let (winner, rival) = layer.tie(matches, kind, is_behaviour)?;
             let measured = format!("{} and {}, priority {}", winner.name, rival.name, winner.priority);
             Some(subject.shows(&causes::POLICY_TIE).measured(measured))
         })

@@ -17,8 +17,10 @@ pub fn check(host: &Host, findings: &mut Findings) {
         let collision = collision.map(|other| {
             subject.shows(&causes::NAME_COLLISION).measured(format!("{} in virtual host {}", other.name, other.vhost))
         });
-        let seen = collision.into_iter().chain(unsuitable_settings(subject, target)).chain(dropped_arguments(subject));
+        let seen =
+            collision.into_iter().chain(unsuitable_settings(subject, target)).chain(dropped_arguments(host, subject));
         let seen = seen.chain(unused_expiry(host, subject, target)).chain(overshoot(subject, target));
+        let seen = seen.chain(on_4(subject, target).filter(|_| host.is_on_4));
         seen.for_each(|seen| findings.add_for(subject.id, seen));
     }
     for subject in host.subjects.iter().filter(|subject| subject.is_mirrored()) {
@@ -73,10 +75,24 @@ fn overshoot(subject: &Subject, target: &Declaration) -> Option<Observation> {
     rejects.then(|| subject.shows(&causes::LIMIT_OVERSHOOT))
 }
 
-fn dropped_arguments(subject: &Subject) -> Vec<Observation> {
+/// What every quorum queue of RabbitMQ 4 does, and a classic queue does not.
+fn on_4(subject: &Subject, target: &Declaration) -> impl Iterator<Item = Observation> {
+    let drops = ["delivery-limit", "dead-letter-exchange"].iter().all(|key| target.setting(key).is_none());
+    let ignores_priorities = subject.now.argument("max-priority").is_none();
+    [
+        (drops, &causes::GAINS_DELIVERY_LIMIT),
+        (ignores_priorities && subject.may_hold_messages(), &causes::GAINS_PRIORITIES),
+    ]
+    .map(|(applies, cause)| applies.then(|| subject.shows(cause)))
+    .into_iter()
+    .flatten()
+}
+
+fn dropped_arguments(host: &Host, subject: &Subject) -> Vec<Observation> {
     let dropped = subject.queue.arguments.iter().filter(|argument| is_dropped(argument));
     let (priority, others): (Vec<_>, Vec<_>) = dropped.map(|a| a.name.as_str()).partition(|&n| n == "x-max-priority");
-    [(&causes::PRIORITY_DROPPED, priority), (&causes::ARGUMENT_DROPPED, others)]
+    let of_priority = if host.is_on_4 { &causes::TWO_PRIORITIES } else { &causes::PRIORITY_DROPPED };
+    [(of_priority, priority), (&causes::ARGUMENT_DROPPED, others)]
         .into_iter()
         .filter(|(_, names)| !names.is_empty())
         .map(|(cause, names)| subject.shows(cause).measured(names.join(", ")))

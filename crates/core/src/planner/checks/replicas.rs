@@ -12,7 +12,9 @@ use crate::planner::{
 
 pub fn check(host: &Host, findings: &mut Findings) {
     // Behind the fence, a node may have been given up.
-    let configured = host.healths().map(|(_, health)| health.quorum_group_size as usize).min();
+    let sizes = host.healths().map(|(_, health)| health.quorum_group_size);
+    let sizes = sizes.chain(host.inventory.scratch_queue.iter().map(|scratch| scratch.replicas));
+    let configured = sizes.filter(|&size| size > 0).min().map(|size| size as usize);
     let Some(configured) = configured.filter(|_| !host.thresholds.admitted) else { return };
     let mut most_wanted = 0;
     for (subject, target) in host.candidates() {
@@ -22,7 +24,7 @@ pub fn check(host: &Host, findings: &mut Findings) {
         if replicas < wanted {
             most_wanted = most_wanted.max(wanted);
             findings.add_for(subject.id, subject.shows(&causes::FEWER_REPLICAS).measured(measured));
-        } else if replicas == 2 && wanted == 2 {
+        } else if replicas == 2 {
             findings.add_for(subject.id, subject.shows(&causes::TWO_REPLICAS).measured(measured));
         }
     }
@@ -35,6 +37,7 @@ pub fn check(host: &Host, findings: &mut Findings) {
 pub fn copies(host: &Host, classic: &Declaration) -> usize {
     let parameters = classic.effective_policy.get("ha-params").map(json).unwrap_or_default();
     let asked = match classic.text("ha-mode") {
+        _ if host.is_on_4 => 1,
         Some("all") => usize::MAX,
         Some("exactly") => parameters.as_u64().and_then(|count| count.try_into().ok()).unwrap_or(usize::MAX),
         Some("nodes") => {

@@ -11,7 +11,8 @@ pub fn check(host: &Host, moves: &[Move], findings: &mut Findings) {
     if host.vhost.tracing {
         findings.add(causes::TRACING.on("virtual host", &host.vhost.name));
     }
-    let is_needed = host.login_lacks("impersonator") && moves.iter().any(|step| step.messages > 0);
+    let is_needed =
+        host.login_lacks("impersonator") && host.abilities.browses && moves.iter().any(|step| step.messages > 0);
     if let Some(login) = host.inventory.login.as_ref().filter(|_| is_needed) {
         findings.add(causes::NO_IMPERSONATOR.on("user", &login.name));
     }

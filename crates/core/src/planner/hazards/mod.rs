@@ -1,5 +1,6 @@
 //! What would make a move lose messages, whatever type the queue becomes.
 
+mod adapter;
 mod rebinding;
 mod republishing;
 
@@ -76,6 +77,7 @@ impl<'a> Hazards<'a> {
         .into_iter()
         .flatten()
         .chain(rebinding::of(self.host, subject))
+        .chain(adapter::of(self.host, subject, target, &temporary_name(subject.name(), 0)))
         .chain(self.republishing.as_ref().map(|it| it.of(subject, target)).into_iter().flatten())
     }
 
@@ -99,9 +101,16 @@ pub fn temporary_name(queue: &str, position: usize) -> String {
 
 /// Compares the whole backlog, unacknowledged messages included, with a declaration's limits.
 pub fn over_length_limit(subject: &Subject, limits: &Declaration, cause: &'static Cause) -> Option<Observation> {
-    let amounts = [("max-length", subject.messages()?, "messages"), ("max-length-bytes", subject.bytes()?, "bytes")];
+    let depth = subject.queue.depth?;
+    let amounts = [("max-length", subject.messages(), "messages"), ("max-length-bytes", subject.bytes(), "bytes")];
     amounts.into_iter().find_map(|(key, amount, unit)| {
-        let limit = limits.number(key).filter(|&limit| amount > limit)?;
-        Some(subject.shows(cause).measured(format!("{amount} {unit}")).limit(format!("{key} {limit}")))
+        let limit = limits.number(key)?;
+        // The queue's own limit holds for its ready messages.
+        let is_bounded = depth.unacknowledged == 0 && subject.now.number(key).is_some_and(|own| own <= limit);
+        let measured = match amount {
+            Some(amount) => (amount > limit).then(|| format!("{amount} {unit}"))?,
+            None => (!is_bounded).then(|| format!("an unknown number of {unit}"))?,
+        };
+        Some(subject.shows(cause).measured(measured).limit(format!("{key} {limit}")))
     })
 }

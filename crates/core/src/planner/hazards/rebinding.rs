@@ -29,9 +29,21 @@ pub fn of(host: &Host, subject: &Subject) -> Vec<Observation> {
         |binding: &&Binding| beyond_amqp(host, subject, binding).or_else(|| side_effect(host, subject, binding));
     let mut found: Vec<_> = subject.bindings.iter().filter_map(of_binding).collect();
     found.extend(too_long(subject, "its name", subject.name()));
+    found.extend(undeclarable(host, subject));
     // A device takes its will back by deleting the queue, which a run cannot tell from losing that queue.
     found.extend(subject.name().starts_with("mqtt-will-").then(|| subject.shows(&causes::DELAYED_WILL)));
     found
+}
+
+/// Without the broker's own terms, a queue is declared by its URL, with arguments in JSON.
+fn undeclarable(host: &Host, subject: &Subject) -> Option<Observation> {
+    if host.abilities.keeps_bindings_whole || host.inventory.offline {
+        return None;
+    }
+    let opaque = subject.queue.arguments.iter().find(|argument| argument.encoded.is_empty());
+    let step_in_a_path = matches!(subject.name(), "." | "..").then(|| "no URL can name it".into());
+    let measured = opaque.map(|argument| format!("argument {}", argument.name)).or(step_in_a_path)?;
+    Some(subject.shows(&causes::UNCOPYABLE).measured(measured))
 }
 
 fn beyond_amqp(host: &Host, subject: &Subject, binding: &Binding) -> Option<Observation> {

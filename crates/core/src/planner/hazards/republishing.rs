@@ -12,6 +12,7 @@ use crate::planner::{
     routing::{Routes, spread},
 };
 
+const MAX_MESSAGE_BYTES_ON_4: u64 = 16 << 20;
 const STOP_OVERWRITING: &str = "rabbitmqctl eval 'K = {rabbit, incoming_message_interceptors}, \
                                 rpc:multicall(persistent_term, put, \
                                 [K, [{N, false} || {N, _} <- persistent_term:get(K, [])]]).'";
@@ -58,12 +59,13 @@ impl<'a> Republishing<'a> {
         }
     }
 
-    /// Those that can be accepted do not go by the backlog, so that none turns up only once the clients are closed.
+    /// Where possible, those that can be accepted do not go by the backlog, or they could turn up only behind the fence.
     pub fn of(&self, subject: &Subject, target: &Declaration) -> Vec<Observation> {
         let counts_retries = self.gets_dead_letters[subject.id] && target.setting("dead-letter-exchange").is_some();
         let mut found = self.misrouted(subject);
         let others = [
             self.needs_impersonator(subject),
+            self.oversized(subject),
             (!self.interceptors.is_empty())
                 .then(|| subject.shows(&causes::INTERCEPTOR).measured(self.interceptors.join(", "))),
             (self.death_counts_restart && counts_retries).then(|| subject.shows(&causes::DEATH_COUNT)),
@@ -77,8 +79,19 @@ impl<'a> Republishing<'a> {
     fn needs_impersonator(&self, subject: &Subject) -> Option<Observation> {
         let limit = self.host.browse_limit().unwrap_or(0);
         let cost = subject.memory_cost().filter(|&cost| cost > limit)?;
-        let seen = subject.shows(&causes::IMPERSONATOR_NEEDED).measured(size(cost)).limit(size(limit));
+        let seen = subject.shows(&causes::IMPERSONATOR_NEEDED);
+        let seen = match self.host.browse_limit() {
+            Some(_) => seen.measured(size(cost)).limit(size(limit)),
+            None => seen.measured(format!("{} messages", subject.messages()?)),
+        };
         self.host.login_lacks("impersonator").then_some(seen)
+    }
+
+    /// An upgrade lowers the default limit, and leaves larger messages in their queues.
+    fn oversized(&self, subject: &Subject) -> Option<Observation> {
+        let average = subject.bytes()?.checked_div(subject.messages()?)?;
+        let seen = subject.shows(&causes::MESSAGE_SIZE).measured(format!("{} on average", size(average)));
+        (self.host.is_on_4 && average > MAX_MESSAGE_BYTES_ON_4).then(|| seen.limit(size(MAX_MESSAGE_BYTES_ON_4)))
     }
 
     fn misrouted(&self, subject: &Subject) -> Vec<Observation> {

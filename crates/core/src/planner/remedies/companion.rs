@@ -13,6 +13,7 @@ use crate::planner::{
     keys::is_behaviour,
     pattern::escape,
     policy::{Layer, json},
+    release,
     selection::Selection,
 };
 
@@ -41,6 +42,8 @@ pub fn file(host: &Host, selection: &Selection, findings: &Findings) -> String {
     let affected = |cause| host.subjects.iter().filter(move |s| selection.is_chosen(s.id) && findings.has(s.id, cause));
     let changed: Vec<_> = affected(&causes::POLICY_CHANGE).collect();
     let needs_shield = affected(&causes::STAGING_POLICY).next().is_some();
+    let is_before_3_12 = release::parse(&host.inventory.broker_version).is_some_and(|it| it < [3, 12, 0]);
+    let has_scopes = host.inventory.offline || !is_before_3_12;
     let (mut policies, mut parameters) = (Vec::new(), Vec::new());
     for (side, layer) in host.policies.layers.iter().enumerate() {
         let mut companions = keep_behaviour(host, side, &changed);
@@ -53,9 +56,15 @@ pub fn file(host: &Host, selection: &Selection, findings: &Findings) -> String {
             });
         }
         let mut names = layer.names();
-        for Companion { name: stem, pattern, priority, definition } in companions {
+        for Companion { name: stem, pattern, priority, mut definition } in companions {
             let name = names.take(&stem);
-            let mut entry = json!({"pattern": pattern, "apply-to": "quorum_queues", "priority": priority, "definition": definition});
+            let apply_to = if has_scopes || layer.is_operator { "quorum_queues" } else { "queues" };
+            if !has_scopes && !layer.is_operator {
+                // It rules the policy out for classic queues.
+                definition.entry("queue-leader-locator").or_insert(json!("client-local"));
+            }
+            let mut entry =
+                json!({"pattern": pattern, "apply-to": apply_to, "priority": priority, "definition": definition});
             if layer.is_operator {
                 entry = json!({"component": "operator_policy", "value": entry});
             }

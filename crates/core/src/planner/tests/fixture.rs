@@ -54,10 +54,12 @@ impl Setup {
         setup
     }
 
-    /// Reached by an adapter that has no abilities, with the login that it needs.
+    /// Reached by an adapter that publishes each message again, with the login that it needs.
     pub fn republishing() -> Self {
         let mut setup = Self::new();
-        setup.inventory.abilities = None;
+        let [keeps_messages_whole, keeps_bindings_whole, browses] = [false; 3];
+        setup.inventory.abilities =
+            Some(Abilities { keeps_messages_whole, keeps_bindings_whole, browses, ..PROBE_ABILITIES });
         setup.login().tags.push("impersonator".into());
         setup
     }

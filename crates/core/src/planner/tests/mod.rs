@@ -1,6 +1,7 @@
 //! The planner's rules, on made-up inventories. The end-to-end tests hold them against a real broker.
 
 mod abilities;
+mod agentless;
 mod cluster;
 mod copying;
 mod fixture;
