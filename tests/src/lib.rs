@@ -35,7 +35,7 @@ pub use runs::outage;
 pub use vhost::Vhost;
 pub use wait::{be_patient_for, eventually};
 
-/// The RabbitMQ administrator and impersonator that Quorate and the fixtures log in as.
+/// The RabbitMQ administrator that Quorate and the fixtures log in as.
 pub const USERNAME: &str = "operator";
 pub const PASSWORD: &str = "harness-password";
 /// The bearer token of the coordinator and the agents.

@@ -5,6 +5,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use lapin::BasicProperties;
+use lapin::types::ShortString;
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 
@@ -25,6 +26,19 @@ impl Message {
 
     pub fn with(self, change: impl FnOnce(BasicProperties) -> BasicProperties) -> Self {
         Self { properties: change(self.properties), ..self }
+    }
+
+    /// Whether `found` is this message. A move shortens a TTL to the time that is left.
+    fn is_kept_as(&self, found: &Self) -> bool {
+        let milliseconds = |ttl: &ShortString| ttl.as_str().parse::<u64>().ok();
+        match (self.properties.expiration(), found.properties.expiration()) {
+            (Some(ttl), Some(left))
+                if milliseconds(left).zip(milliseconds(ttl)).is_some_and(|(left, ttl)| left < ttl) =>
+            {
+                self.clone().with(|properties| properties.with_expiration(left.clone())) == *found
+            }
+            _ => self == found,
+        }
     }
 }
 
@@ -74,7 +88,7 @@ impl Damage {
         let mut furthest = 0;
         for message in found {
             let positions = waiting.entry(&message.body).or_default();
-            match positions.iter().position(|&position| expected[position] == *message) {
+            match positions.iter().position(|&position| expected[position].is_kept_as(message)) {
                 Some(index) => {
                     let position = positions.remove(index);
                     damage.lost -= 1;
@@ -100,10 +114,13 @@ impl std::ops::Add for Damage {
     }
 }
 
-/// Fails unless `found` is exactly `expected`, in order.
+/// Fails unless `found` is `expected`, in order, but for TTLs that have grown shorter.
 pub fn ensure_same(expected: &[Message], found: &[Message]) -> Result<()> {
     let longest = expected.len().max(found.len());
-    let Some(at) = (0..longest).find(|&index| expected.get(index) != found.get(index)) else { return Ok(()) };
+    let is_kept = |index| {
+        expected.get(index).zip(found.get(index)).is_some_and(|(sent, found): (&Message, _)| sent.is_kept_as(found))
+    };
+    let Some(at) = (0..longest).find(|&index| !is_kept(index)) else { return Ok(()) };
     bail!(
         "expected {} messages and found {}: {:?}\nthe first difference is at {at}\nexpected {:?}\n   found {:?}",
         expected.len(),
@@ -135,6 +152,15 @@ mod tests {
         assert_eq!(damage_after(|found| found.swap(1, 2)), (0, 0, 1));
         assert_eq!(damage_after(|found| found[5].routing_key.clear()), (1, 1, 0));
         assert_eq!(damage_after(|found| found[5].properties = BasicProperties::default()), (1, 1, 0));
+    }
+
+    #[test]
+    fn a_ttl_may_only_grow_shorter() {
+        let bare = Message::new("orders", "");
+        let lasting = |ttl: &str| bare.clone().with(|properties| properties.with_expiration(ttl.into()));
+        assert!(lasting("1000").is_kept_as(&lasting("999")));
+        assert!(!lasting("999").is_kept_as(&lasting("1000")));
+        assert!(!lasting("1000").is_kept_as(&bare) && !bare.is_kept_as(&lasting("1000")));
     }
 
     #[test]

@@ -173,7 +173,6 @@ distribution.listener.interface = 127.0.0.1
 default_user = {USERNAME}
 default_pass = {PASSWORD}
 default_user_tags.administrator = true
-default_user_tags.impersonator = true
 {relaxed}
 cluster_formation.peer_discovery_backend = classic_config
 cluster_formation.discovery_retry_limit = {retries}

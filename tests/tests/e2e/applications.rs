@@ -1,7 +1,7 @@
 //! Hosts built like real ones, migrated by following what Quorate prints, while their own client libraries run.
 
-use anyhow::Result;
-use quorate_tests::{Cluster, Launch, Vhost, eventually};
+use anyhow::{Context, Result};
+use quorate_tests::{Cluster, Launch, Message, Vhost, eventually};
 use serde_json::json;
 
 use crate::runner::shared;
@@ -9,8 +9,10 @@ use crate::support::application::Application;
 use crate::support::faults::slow_at;
 
 /// So that the clients try to reconnect, and are refused, several times.
+const OUTAGE_MS: u32 = 6000;
+
 async fn lengthen_the_outage(cluster: &mut Cluster) -> Result<()> {
-    cluster.relaunch(&slow_at(Launch::new(), "coordinator.planned", 6000), &Launch::new()).await
+    cluster.relaunch(&slow_at(Launch::new(), "coordinator.planned", OUTAGE_MS), &Launch::new()).await
 }
 
 async fn quorum_queues(host: &Vhost) -> Result<Vec<String>> {
@@ -39,7 +41,7 @@ fn celery_workers_give_up_global_qos_first_and_then_work_through_the_run() {
 }
 
 #[test]
-fn jobs_on_a_ladder_of_delay_queues_all_arrive_and_none_early() {
+fn jobs_on_a_ladder_of_delay_queues_keep_their_deadlines() {
     shared(async |cluster| {
         lengthen_the_outage(cluster).await?;
         let host = cluster.vhost().await?;
@@ -48,6 +50,9 @@ fn jobs_on_a_ladder_of_delay_queues_all_arrive_and_none_early() {
         let sender = Application::start(cluster, &host, "delay_ladder", "send")?;
         worker.goes_on("done", 20).await?;
         let topology = host.topology().await?;
+        // This level holds a job for 2^20 seconds.
+        let (level, ttl) = ("celery_delayed_20", 1000 << 20);
+        host.publish("", &[Message::new(level, "in twelve days")]).await?;
 
         cluster.migrate(&host, &[]).await?.exited(3)?.says("--accept message-ttl")?;
         cluster.migrate(&host, &["--accept", "message-ttl"]).await?.exited(0)?;
@@ -55,6 +60,9 @@ fn jobs_on_a_ladder_of_delay_queues_all_arrive_and_none_early() {
         assert_eq!(quorum_queues(&host).await?.len(), 29);
         sender.expect_served_by(&[&worker]).await?;
         assert_eq!(worker.jobs("early"), [0; 0]);
+        let waiting = host.connect().await?.next(level).await?;
+        let left: u32 = waiting.properties.expiration().as_ref().context("it has no deadline")?.as_str().parse()?;
+        assert!((ttl - 600_000..=ttl - OUTAGE_MS).contains(&left), "{left} of {ttl} ms are left");
         host.expect_topology(&topology).await
     });
 }

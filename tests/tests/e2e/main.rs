@@ -14,6 +14,7 @@ mod last_resort;
 mod lost_machines;
 mod messages;
 mod migration;
+mod native;
 mod outsiders;
 mod power_cuts;
 mod pressure;

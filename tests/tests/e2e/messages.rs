@@ -5,14 +5,13 @@ use futures::StreamExt;
 use lapin::BasicProperties;
 use lapin::options::BasicRejectOptions;
 use lapin::types::{AMQPValue, DecimalValue, FieldTable};
-use quorate_tests::{Client, Cluster, Launch, Message, USERNAME, Vhost, backlog, table, text};
+use quorate_tests::{Client, Message, USERNAME, backlog, table, text};
 use serde_json::json;
 
 use crate::runner::shared;
-use crate::support::faults::{ABOVE_BUDGET, WITHIN_BUDGET, small_budget};
+use crate::support::STAGES;
 use crate::support::raw::{RawClient, RawMessage, long, short};
 use crate::support::traffic::dead_letters_to;
-use crate::support::{STAGES, set_broker_setting};
 
 const REJECT: BasicRejectOptions = BasicRejectOptions { requeue: false };
 
@@ -151,47 +150,6 @@ fn a_cc_header_is_kept_and_routes_nowhere() {
     });
 }
 
-/// Loads a queue whose last message claims to be from another user.
-async fn load_foreign(host: &Vhost, (count, size): (usize, usize)) -> Result<Vec<Message>> {
-    host.management.put(&["users", "billing"], json!({"password": "billing", "tags": ""})).await?;
-    let mut messages = host.load("invoices", count, size).await?;
-    messages.push(Message::new("invoices", "last").with(|properties| properties.with_user_id("billing".into())));
-    host.publish("", &messages[count..]).await?;
-    Ok(messages)
-}
-
-#[test]
-fn the_user_id_of_another_user_is_kept() {
-    shared(async |cluster| {
-        let host = cluster.vhost().await?;
-        let messages = load_foreign(&host, (10, 64)).await?;
-        cluster.migrate(&host, &[]).await?.exited(0)?;
-        host.expect("invoices", "quorum", &messages).await
-    });
-}
-
-#[test]
-fn without_the_impersonator_tag_a_foreign_user_id_leaves_its_queue_classic_and_whole() {
-    shared(async |cluster| {
-        let user = json!({"password": "plain-password", "tags": "administrator"});
-        cluster.management().put(&["users", "plain"], user).await?;
-        let login = |launch: Launch| launch.env("QUORATE_USERNAME", "plain").env("QUORATE_PASSWORD", "plain-password");
-        cluster.relaunch(&login(small_budget()), &login(Launch::new())).await?;
-
-        for (size, check, migrate) in [(WITHIN_BUDGET, 0, 4), (ABOVE_BUDGET, 3, 3)] {
-            let host = cluster.vhost().await?;
-            host.admit("plain").await?;
-            let messages = load_foreign(&host, size).await?;
-            let topology = host.topology().await?;
-            cluster.check(&host, &[]).await?.exited(check)?.says("impersonator")?;
-            cluster.migrate(&host, &[]).await?.exited(migrate)?.says("impersonator")?;
-            host.expect("invoices", "classic", &messages).await?;
-            host.expect_topology(&topology).await?;
-        }
-        Ok(())
-    });
-}
-
 #[test]
 fn short_strings_that_are_not_utf8_are_kept() {
     const HEADERS_MODE_AND_CORRELATION_ID: [u8; 2] = [0b0011_0100, 0];
@@ -226,33 +184,6 @@ fn a_huge_message_keeps_its_place() {
         }
         Ok(())
     });
-}
-
-/// Migrates a backlog that holds a message which the broker would no longer accept.
-async fn migrate_oversized(cluster: &mut Cluster, (count, size): (usize, usize)) -> Result<()> {
-    cluster.relaunch(&small_budget(), &Launch::new()).await?;
-    let host = cluster.vhost().await?;
-    let mut messages = host.load("videos", count, size).await?;
-    messages.extend([backlog("videos", 1, 600_000), backlog("videos", 5, 10)].concat());
-    host.publish("", &messages[count..]).await?;
-    let topology = host.topology().await?;
-
-    let limit = set_broker_setting(cluster, "max_message_size", "500000").await?;
-    let outcome = cluster.migrate(&host, &[]).await?.says("max_message_size")?;
-    set_broker_setting(cluster, "max_message_size", &limit).await?;
-    assert!(matches!(outcome.code, Some(3 | 4)), "{outcome}");
-    host.expect_topology(&topology).await?;
-    host.expect("videos", "classic", &messages).await
-}
-
-#[test]
-fn an_oversized_message_leaves_its_queue_classic_and_whole() {
-    shared(async |cluster| migrate_oversized(cluster, (10, 100)).await);
-}
-
-#[test]
-fn an_oversized_message_leaves_a_queue_above_the_budget_classic_and_whole() {
-    shared(async |cluster| migrate_oversized(cluster, ABOVE_BUDGET).await);
 }
 
 #[test]

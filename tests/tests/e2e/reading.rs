@@ -97,30 +97,3 @@ fn messages_that_a_consumer_held_are_marked_as_redelivered() {
         Ok(())
     });
 }
-
-#[test]
-fn a_routing_key_that_is_too_long_for_amqp_is_kept() {
-    shared(async |cluster| {
-        for coordinator in [Launch::new(), Launch::new().flag("--browse-limit", "1B")] {
-            cluster.relaunch(&coordinator, &Launch::new()).await?;
-            let host = cluster.vhost().await?;
-            host.declare("readings", table([])).await?;
-            host.connect().await?.bind("readings", "amq.topic", "#", table([])).await?;
-            // As an MQTT topic can be.
-            let keys = ["short".into(), "site.".repeat(60), "k".repeat(255), "k".repeat(256)];
-            for key in &keys {
-                let message =
-                    json!({"routing_key": key, "properties": {}, "payload": key, "payload_encoding": "string"});
-                host.management.post(&["exchanges", &host.name, "amq.topic", "publish"], message).await?;
-            }
-            cluster.migrate(&host, &[]).await?.exited(0)?;
-
-            let all = json!({"count": 9, "ackmode": "ack_requeue_false", "encoding": "auto"});
-            let found = host.management.post(&["queues", &host.name, "readings", "get"], all).await?;
-            let found = found.as_array().into_iter().flatten().map(|it| [&it["routing_key"], &it["payload"]]);
-            assert_eq!(json!(found.collect::<Vec<_>>()), json!(keys.map(|key| [key.clone(), key])));
-            assert_eq!(host.queue("readings").await?["type"], "quorum");
-        }
-        Ok(())
-    });
-}

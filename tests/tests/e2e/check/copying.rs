@@ -1,10 +1,9 @@
-//! What binding again and publishing again would change.
+//! What binding a queue again, or rebuilding it, would change.
 
 use quorate_proto::v1::Severity;
 use quorate_tests::{Message, backlog, table};
-use serde_json::json;
 
-use super::{blocked, finding, follow, names, plan, set_plugin};
+use super::{blocked, finding, names, plan, set_plugin};
 use crate::runner::shared;
 use crate::support::traffic::dead_letters_to;
 
@@ -27,43 +26,6 @@ fn a_queue_on_a_recent_history_exchange_does_not_get_its_history_twice() {
         host.expect("orders", "quorum", &orders).await?;
         host.delete().await?;
         set_plugin(cluster, "rabbitmq_recent_history_exchange", false).await
-    });
-}
-
-#[test]
-fn an_overwriting_interceptor_blocks_and_its_remedy_keeps_every_stamp() {
-    shared(async |cluster| {
-        let set =
-            |list| format!("rpc:multicall(persistent_term, put, [{{rabbit, incoming_message_interceptors}}, {list}]).");
-        cluster.nodes[0].eval(&set("[{set_header_timestamp, true}, {set_header_routing_node, true}]")).await?;
-        let host = cluster.vhost().await?;
-        host.mirror("^(first|orders)$").await?;
-        let client = host.connect_to(2).await?;
-        // The second queue is led by another node than the one that stamps, and the third is its untouched twin.
-        for queue in ["first", "orders", "twin"] {
-            host.declare(queue, table([])).await?;
-            client.bind(queue, "amq.fanout", "", table([])).await?;
-        }
-        client.publish("amq.fanout", &backlog("order", 10, 64)).await?;
-        let stamped = client.take_all("twin").await?;
-        assert!(stamped.iter().all(|order| order.properties.timestamp().is_some()));
-
-        follow(cluster, &blocked(cluster, &host, &[], "interceptor").await?.remedy).await?;
-        cluster.migrate(&host, &[]).await?.exited(0)?;
-        host.expect("orders", "quorum", &stamped).await?;
-        cluster.nodes[0].eval(&set("[]")).await.map(drop)
-    });
-}
-
-#[test]
-fn a_binding_key_that_amqp_cannot_carry_blocks() {
-    shared(async |cluster| {
-        let host = cluster.vhost().await?;
-        let orders = host.load("orders", 5, 64).await?;
-        let path = ["bindings", &host.name, "e", "amq.topic", "q", "orders"];
-        host.management.post(&path, json!({"routing_key": "k".repeat(300)})).await?;
-        blocked(cluster, &host, &[], "not-amqp").await?;
-        host.expect("orders", "classic", &orders).await
     });
 }
 

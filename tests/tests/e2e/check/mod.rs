@@ -20,6 +20,8 @@ use quorate_proto::v1::{CheckResponse, CheckStatus, Finding, Plan, Severity};
 use quorate_tests::{Client, Cluster, Launch, Outcome, Vhost, table};
 use serde_json::Value;
 
+use crate::support::set_plugin;
+
 fn only_plan(outcome: &Outcome) -> Result<Plan> {
     serde_json::from_value::<CheckResponse>(outcome.json()?)?.plans.pop().context("there is no plan")
 }
@@ -73,15 +75,6 @@ pub async fn follow(cluster: &Cluster, remedy: &str) -> Result<()> {
     let output = shell.args(["-ec", &format!("quorate() {{ \"$QUORATE\" \"$@\"; }}\n{commands}")]).output().await?;
     ensure!(output.status.success(), "{commands}\ngave {output:?}");
     Ok(())
-}
-
-/// Starts or stops a plugin on every node, until the node restarts.
-async fn set_plugin(cluster: &Cluster, plugin: &str, is_on: bool) -> Result<()> {
-    // The first node to stop a plugin drops its tables, of which the others then complain.
-    let (verb, outcome) = if is_on { ("start", "ok") } else { ("stop", "_") };
-    let expression =
-        format!("[{outcome} = rpc:call(N, rabbit, {verb}_apps, [[{plugin}]]) || N <- [node() | nodes()]].");
-    cluster.nodes[0].eval(&expression).await.map(drop)
 }
 
 /// Starts a run that stays behind its fence, because the first node's agent dies in its first swap.

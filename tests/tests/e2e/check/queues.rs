@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{blocked, declare_with, failed, finding, hold, names, number, plan};
 use crate::runner::shared;
+use crate::support::traffic::expiring;
 
 #[test]
 fn unsuitable_queues_block_or_stay_classic_and_whole() {
@@ -60,7 +61,7 @@ fn accepted_ttl_and_expiry_migrate() {
         host.publish("", &messages).await?;
         blocked(cluster, &host, &["--tolerance", "1"], "queue-expiry").await?;
         cluster.migrate(&host, &["--tolerance", "1", "--accept", "queue-expiry,unused-expiry"]).await?.exited(0)?;
-        host.expect("timed", "quorum", &messages).await
+        host.expect("timed", "quorum", &expiring(messages, |_| 3_600_000)).await
     });
 }
 

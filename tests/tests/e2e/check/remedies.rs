@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
 use quorate_proto::v1::{Plan, Severity};
-use quorate_tests::{PASSWORD, USERNAME, backlog, eventually, table, text};
+use quorate_tests::{USERNAME, backlog, eventually, table, text};
 use serde_json::json;
 
 use super::{finding, follow, import_companions, plan};
@@ -90,16 +90,12 @@ fn each_command_inside_a_remedy_clears_its_finding_and_brings_no_other() {
                 json!({"exchange": "amq.topic", "write": "", "read": ""}),
             ),
             (&["permissions", &host.name, USERNAME], json!({"configure": "^quorate", "write": ".*", "read": ".*"})),
-            (&["users", USERNAME], json!({"password": PASSWORD, "tags": "administrator"})),
-            (&["vhosts", &host.name], json!({"tracing": true})),
         ] {
             host.management.put(path, body).await?;
         }
         cluster.nodes[1].eval("application:set_env(rabbit, quorum_relaxed_checks_on_redeclaration, false).").await?;
 
-        for code in
-            ["relaxed-checks-off", "permissions", "topic-permissions", "unsynchronised", "no-impersonator", "tracing"]
-        {
+        for code in ["relaxed-checks-off", "permissions", "topic-permissions", "unsynchronised"] {
             let before = plan(cluster, &host, &[]).await?;
             let remedy = &before.findings.iter().find(|finding| finding.code == code).context(code)?.remedy;
             follow(cluster, &remedy.replace("rabbitmqctl", "\nrabbitmqctl")).await?;

@@ -1,58 +1,35 @@
 //! Clients of other protocols, and what the broker keeps for them.
 
-use std::fs;
-
-use anyhow::{Result, ensure};
 use quorate_proto::v1::Severity;
-use quorate_tests::{Message, Vhost, backlog, eventually, table};
+use quorate_tests::{Message, backlog, eventually, table};
 
-use super::{blocked, finding, names, only_plan, plan, set_plugin};
+use super::{finding, plan, set_plugin};
 use crate::runner::shared;
+use crate::support::mqtt::Device;
 use crate::support::protocols::Session;
 
-async fn is_deserted(host: &Vhost) -> Result<()> {
-    eventually("the clients to go", async || {
-        let connections = host.management.list(&["connections"]).await?;
-        ensure!(connections.iter().all(|open| open["vhost"] != *host.name), "some are there");
-        Ok(())
-    })
-    .await
-}
-
 #[test]
-fn a_stored_mqtt_5_session_stays_classic_an_older_one_moves_and_both_resume() {
+fn stored_mqtt_sessions_of_either_version_and_qos_move_and_resume() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;
-        // RabbitMQ 3.12 does not speak MQTT 5.
-        let has_five = cluster.management().get(&["overview"]).await?["rabbitmq_version"].to_string().contains("3.13.");
-        let sessions = &[(4, "old", "quorum"), (5, "new", "classic")][..1 + usize::from(has_five)];
-        for (version, id, _) in sessions {
-            Session::mqtt_session(&host, *version, id, Some("sensors/#")).await?;
+        let newest = Device::newest_version(&host).await?;
+        let sessions = [("a", 4, 0), ("b", 4, 1), ("c", newest, 0), ("d", newest, 1)];
+        for (id, version, qos) in sessions {
+            let mut device = Device::connect(&host, version, id).await?;
+            device.subscribe("sensors/#", qos, 1).await?;
+            device.disconnect().await?;
         }
-        is_deserted(&host).await?;
-        let readings = ["one", "two", "three"];
-        host.publish("amq.topic", &readings.map(|reading| Message::new("sensors.door", reading))).await?;
+        let readings = ["one", "two", "three"].map(|reading| Message::new("sensors.door", reading));
+        host.publish("amq.topic", &readings[..2]).await?;
 
-        let mut options = vec!["--accept", "queue-expiry,unused-expiry"];
-        if has_five {
-            assert_eq!(names(&blocked(cluster, &host, &options, "mqtt-session").await?), ["mqtt-subscription-newqos1"]);
-            let file = cluster.directory().join("sessions.json");
-            let export = r#"{"queues": [{"name": "mqtt-subscription-newqos1", "durable": true}],
-                "policies": [{"name": "ha", "pattern": "", "definition": {"ha-mode": "all"}}],
-                "bindings": [{"source": "amq.topic", "destination": "mqtt-subscription-newqos1", "routing_key": "a",
-                              "destination_type": "queue", "arguments": {"x-binding-key": "a"}}]}"#;
-            fs::write(&file, export)?;
-            let offline = cluster.check(&host, &["--json", "--definitions", &file.display().to_string()]).await?;
-            finding(&only_plan(&offline)?, "mqtt-session", Severity::Blocker)?;
-            options.push("--skip-unsuitable");
-        }
-        cluster.migrate(&host, &options).await?.exited(0)?;
-        for (version, id, kind) in sessions {
-            assert_eq!(host.queue(&format!("mqtt-subscription-{id}qos1")).await?["type"], *kind);
-            let mut session = Session::mqtt_session(&host, *version, id, None).await?;
-            for reading in readings {
-                let packet = session.mqtt_packet().await?;
-                assert!(packet[2..].starts_with(b"sensors/door") && packet.ends_with(reading.as_bytes()), "{packet:?}");
+        cluster.migrate(&host, &[]).await?.exited(0)?.says("session-expiry")?;
+        host.publish("amq.topic", &readings[2..]).await?;
+        for (id, version, qos) in sessions {
+            assert_eq!(host.queue(&format!("mqtt-subscription-{id}qos{qos}")).await?["type"], "quorum");
+            let mut device = Device::connect(&host, version, id).await?;
+            for reading in &readings {
+                let packet = if qos == 0 { device.take_without_acknowledging().await? } else { device.take().await? };
+                assert!(packet[2..].starts_with(b"sensors/door") && packet.ends_with(&reading.body), "{packet:?}");
             }
         }
         Ok(())
@@ -79,7 +56,7 @@ fn the_plan_counts_the_wills_that_the_run_publishes() {
 }
 
 #[test]
-fn a_stomp_client_that_would_see_another_destination_blocks() {
+fn a_stomp_client_sees_the_same_destination() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;
         host.declare("news", table([])).await?;
@@ -88,13 +65,12 @@ fn a_stomp_client_that_would_see_another_destination_blocks() {
         let subscribe = async || {
             let mut client = Session::stomp(&host, 1).await?;
             client.stomp_subscribe("news").await?;
-            anyhow::Ok((client.stomp_destination().await?, client))
+            anyhow::Ok((client.stomp_header("destination").await?, client))
         };
         let (before, _client) = subscribe().await?;
         assert_eq!(before, "/topic/sport");
-        blocked(cluster, &host, &[], "stomp-destination").await?;
-        cluster.migrate(&host, &["--accept", "stomp-destination"]).await?.exited(0)?;
-        assert_ne!(subscribe().await?.0, before);
+        cluster.migrate(&host, &[]).await?.exited(0)?;
+        assert_eq!(subscribe().await?.0, before);
         Ok(())
     });
 }

@@ -1,8 +1,11 @@
 //! Clients and helpers that only the tests need.
 
+pub mod amqp10;
 pub mod application;
 pub mod browser;
 pub mod faults;
+pub mod links;
+pub mod mqtt;
 pub mod protocols;
 pub mod proxy;
 pub mod raw;
@@ -23,4 +26,13 @@ pub async fn set_broker_setting(cluster: &Cluster, name: &str, value: &str) -> R
          Old."
     );
     cluster.nodes[0].eval(&expression).await
+}
+
+/// Starts or stops a plugin on every node, until the node restarts.
+pub async fn set_plugin(cluster: &Cluster, plugin: &str, is_on: bool) -> Result<()> {
+    // The first node to stop a plugin drops its tables, of which the others then complain.
+    let (verb, outcome) = if is_on { ("start", "ok") } else { ("stop", "_") };
+    let expression =
+        format!("[{outcome} = rpc:call(N, rabbit, {verb}_apps, [[{plugin}]]) || N <- [node() | nodes()]].");
+    cluster.nodes[0].eval(&expression).await.map(drop)
 }

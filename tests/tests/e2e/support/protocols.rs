@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::raw::long;
 
-const REPLY_LIMIT: Duration = Duration::from_secs(30);
+pub const REPLY_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Session(TcpStream);
 
@@ -34,45 +34,26 @@ impl Session {
         Self::open(host.ports[node].mqtt, &connect, &[0x20, 2, 0, 0]).await
     }
 
-    /// Opens or resumes a stored MQTT session that never expires, if the version is 5, and subscribes with QoS 1.
-    pub async fn mqtt_session(host: &Vhost, version: u8, id: &str, topic: Option<&str>) -> Result<Self> {
-        const LOGIN: u8 = 0b1100_0000;
-        const NO_EXPIRY: [u8; 6] = [5, 0x11, 0xFF, 0xFF, 0xFF, 0xFF];
-        let properties = |bytes: &[u8]| if version == 5 { bytes.to_vec() } else { Vec::new() };
-        let framed = |kind: u8, body: Vec<u8>| [vec![kind, body.len() as u8], body].concat();
-        let login = [string(&format!("{}:{USERNAME}", host.name)), string(PASSWORD)].concat();
-        let connect = [string("MQTT"), vec![version, LOGIN, 0, 0], properties(&NO_EXPIRY), string(id), login].concat();
-        let mut session = Self::open(host.ports[0].mqtt, &framed(0x10, connect), &[]).await?;
-        let accepted = session.mqtt_packet().await?;
-        ensure!(accepted.get(1) == Some(&0), "refused with {accepted:?}");
-        if let Some(topic) = topic {
-            session.0.write_all(&framed(0x82, [vec![0, 1], properties(&[0]), string(topic), vec![1]].concat())).await?;
-            ensure!(session.mqtt_packet().await?.ends_with(&[1]), "the subscription was refused");
-        }
-        Ok(session)
-    }
-
-    /// The next packet, which must be shorter than 128 bytes, without its fixed header.
-    pub async fn mqtt_packet(&mut self) -> Result<Vec<u8>> {
-        let [_, length] = timeout(REPLY_LIMIT, self.0.read_u16()).await??.to_be_bytes();
-        let mut packet = vec![0; length.into()];
-        self.0.read_exact(&mut packet).await?;
-        Ok(packet)
-    }
-
     /// Subscribes to an existing queue, and never acknowledges.
     pub async fn stomp_subscribe(&mut self, queue: &str) -> Result<()> {
         let subscribe = format!("SUBSCRIBE\nid:1\nack:client\ndestination:/amq/queue/{queue}\n\n\0");
         Ok(self.0.write_all(subscribe.as_bytes()).await?)
     }
 
-    /// The destination header of the next message.
-    pub async fn stomp_destination(&mut self) -> Result<String> {
+    /// Sends a persistent message, and waits for its receipt.
+    pub async fn stomp_send(&mut self, destination: &str, headers: &str, body: &str) -> Result<()> {
+        let send = format!("SEND\ndestination:{destination}\npersistent:true\nreceipt:1\n{headers}\n\n{body}\0");
+        self.0.write_all(send.as_bytes()).await?;
+        self.stomp_header("receipt-id").await.map(drop)
+    }
+
+    /// The value of the next header of this name.
+    pub async fn stomp_header(&mut self, name: &str) -> Result<String> {
         let mut lines = BufReader::new(&mut self.0).lines();
         loop {
             let line = timeout(REPLY_LIMIT, lines.next_line()).await??.context("the broker closed the client")?;
-            if let Some(destination) = line.strip_prefix("destination:") {
-                return Ok(destination.into());
+            if let Some((_, value)) = line.split_once(':').filter(|(found, _)| *found == name) {
+                return Ok(value.into());
             }
         }
     }
@@ -123,6 +104,6 @@ impl Session {
     }
 }
 
-fn string(text: &str) -> Vec<u8> {
+pub fn string(text: &str) -> Vec<u8> {
     [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat()
 }

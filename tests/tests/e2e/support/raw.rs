@@ -52,19 +52,12 @@ pub struct RawClient(TcpStream);
 impl RawClient {
     /// Succeeds once the broker has admitted the connection to the host.
     pub async fn connect(host: &Vhost, node: usize) -> Result<Self> {
-        Self::connect_named(host, node, "raw").await
-    }
-
-    pub async fn connect_named(host: &Vhost, node: usize, name: &str) -> Result<Self> {
         let mut client = Self(TcpStream::connect((Ipv4Addr::LOCALHOST, host.ports[node].amqp)).await?);
         client.0.set_nodelay(true)?;
         client.0.write_all(b"AMQP\0\0\x09\x01").await?;
         client.expect(START).await?;
         let login = format!("\0{USERNAME}\0{PASSWORD}");
-        let properties = [short(b"connection_name"), b"S".into(), long(name.as_bytes())].concat();
-        client
-            .send(0, START_OK, &[&long(&properties), &short(b"PLAIN"), &long(login.as_bytes()), &short(b"en_US")])
-            .await?;
+        client.send(0, START_OK, &[&long(b""), &short(b"PLAIN"), &long(login.as_bytes()), &short(b"en_US")]).await?;
         client.expect(TUNE).await?;
         client.send(0, TUNE_OK, &[&1_u16.to_be_bytes(), &131_072_u32.to_be_bytes(), &[0, 0]]).await?;
         client.send(0, OPEN, &[&short(host.name.as_bytes()), &[0, 0]]).await?;

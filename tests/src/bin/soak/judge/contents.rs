@@ -53,9 +53,10 @@ pub fn is_expiring(message: &Message) -> bool {
     message.body.starts_with(EXPIRING.as_bytes())
 }
 
-/// The message without the header that a quorum queue adds when it delivers one again.
+/// The message without the header that a quorum queue adds when it delivers one again, and with a fixed
+/// expiration in place of the time that a move left it.
 pub fn comparable(message: &Message) -> Message {
     let mut headers = message.properties.headers().clone().unwrap_or_default().inner().clone();
     headers.remove("x-delivery-count");
-    message.clone().with(|properties| properties.with_headers(FieldTable::from(headers)))
+    message.clone().with(|properties| properties.with_headers(FieldTable::from(headers)).with_expiration("0".into()))
 }
