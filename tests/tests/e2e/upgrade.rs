@@ -232,6 +232,30 @@ fn a_message_from_an_old_spool_still_expires() {
 
 #[test]
 #[ignore = "builds release 0.2.0"]
+fn with_no_coordinator_the_agents_refill_from_old_spools() {
+    upgrading(async |cluster| {
+        let mut backlogs = abandon(cluster, Reading::Consumed, "agent.swap.deleted", "spool").await?;
+        expect_deleted(&backlogs.host).await?;
+        let by_hand = async |index: usize, arguments: &[&str]| {
+            let agent = cluster.agent_cli(index).env("QUORATE_STATE_DIR", cluster.agents[index].directory.display());
+            agent.run(arguments).await?.exited(0)
+        };
+        for (index, Backlog { queue, .. }) in backlogs.queues[..3].iter().enumerate() {
+            by_hand(index, &["show"]).await?.says(queue)?;
+            by_hand(index, &["refill", "--queue", queue]).await?;
+        }
+        by_hand(0, &["reopen", "--force"]).await?;
+        backlogs.expect("quorum").await?;
+
+        backlogs.queues.iter_mut().for_each(|backlog| backlog.messages.clear());
+        cluster.supervise(&backlogs.host).await?;
+        backlogs.expect_whole().await?;
+        cluster.spools_removed().await
+    });
+}
+
+#[test]
+#[ignore = "builds release 0.2.0"]
 fn an_old_run_is_rolled_back_whichever_release_begins_the_rollback() {
     upgrading(async |cluster| {
         for begun_by_old in [false, true] {
