@@ -97,11 +97,6 @@ impl Fixture for Simulated {
         Ok(())
     }
 
-    async fn delete_vhost(&self) -> Result<()> {
-        self.cluster.state().delete_vhost(VHOST);
-        Ok(())
-    }
-
     async fn kill_second_node(&self) -> Result<()> {
         self.cluster.state().kill(&[1]);
         Ok(())

@@ -4,6 +4,7 @@ mod applications;
 mod brokers;
 mod check;
 mod clients;
+mod contract;
 mod crashes;
 mod durability;
 mod early;

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use quorate_core::Fault;
+use quorate_engine::broker::Place;
 use quorate_proto::v1::fence_change::Action;
 use quorate_proto::v1::{FenceChange, KeepAlive, Limits};
 
@@ -52,16 +53,16 @@ pub async fn a_lift_is_noticed_even_if_it_is_undone(fixture: &dyn Fixture) -> Re
 }
 
 pub async fn a_virtual_host_that_is_gone_is_not_found(fixture: &dyn Fixture) -> Result<()> {
-    let Subject { broker, at, .. } = Subject::named(fixture, "gone");
-    fixture.delete_vhost().await?;
+    let (broker, at) = (fixture.broker(0), Place { vhost: "gone", queue: "gone", key: "gone" });
+    let change = |action| FenceChange { vhost: at.vhost.into(), action: Some(action), ..FenceChange::default() };
     let failures = [
         broker.inventory(at.vhost, false).await.err(),
         broker.observe(at.look()).await.err(),
         broker.audit(at.vhost, &[at.look()]).await.err(),
         broker.channel(at).await.err(),
         broker.consume(at, 1, "gone").await.err(),
-        change(fixture, Action::Refuse(true)).await.err(),
+        broker.change_fence(&change(Action::Refuse(true))).await.err(),
     ];
     ensure!(failures.iter().all(|it| matches!(it, Some(Fault::NotFound(_)))), "the calls gave {failures:?}");
-    Ok(change(fixture, Action::Lift(LIMITS)).await?)
+    Ok(broker.change_fence(&change(Action::Lift(LIMITS))).await?)
 }

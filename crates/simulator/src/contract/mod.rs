@@ -49,8 +49,6 @@ pub trait Fixture {
 
     async fn set_limits(&self, limits: Limits) -> Result<()>;
 
-    async fn delete_vhost(&self) -> Result<()>;
-
     /// As `kill -9`, of the second node.
     async fn kill_second_node(&self) -> Result<()>;
 }
@@ -65,7 +63,7 @@ macro_rules! run_each {
     }};
 }
 
-/// Runs every test, and names all that fail. The last two leave the second node dead and the virtual host deleted.
+/// Runs every test, and names all that fail. The last leaves the second node dead.
 pub async fn verify(fixture: &dyn Fixture) -> Result<()> {
     let failures = run_each!(
         fixture,
@@ -88,8 +86,8 @@ pub async fn verify(fixture: &dyn Fixture) -> Result<()> {
         writing::marked_messages_come_back_as_their_queue_returns_them,
         fence::the_fence_keeps_out_all_but_the_engine,
         fence::a_lift_is_noticed_even_if_it_is_undone,
-        nodes::a_death_takes_ledgers_and_leaves_labels,
         fence::a_virtual_host_that_is_gone_is_not_found,
+        nodes::a_death_takes_ledgers_and_leaves_labels,
     );
     if !failures.is_empty() {
         bail!("- {}", failures.join("\n- "));
