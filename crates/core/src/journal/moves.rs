@@ -84,6 +84,8 @@ impl MoveState {
             plan.messages = self.expected;
             plan.bytes += self.manifest.bytes;
             plan.browsable = false;
+            // Clients changed the queue during that drain, so its depth will never give that drain's position.
+            plan.drain_early = self.plan.drain_early;
             plan.redelivered = self.plan.redelivered;
             self.plan = plan;
             if self.next != Some(Step::Drain) {
@@ -155,7 +157,9 @@ impl MoveState {
                 match self.manifest.segments.is_empty() {
                     false => self.go_to(Step::Refill),
                     // A drain that staged nothing may still have made a stage.
-                    true if self.plan.messages > 0 => self.go_to(Step::Clean),
+                    true if self.plan.messages > 0 || self.plan.drain_early || self.drains > 0 => {
+                        self.go_to(Step::Clean)
+                    }
                     true => self.next = None,
                 }
             }
