@@ -30,6 +30,9 @@ impl RunState {
             let moves = pass.moves.iter().filter(|state| !(state.plan.is_rebuild() && state.skipped.is_some()));
             queues.extend(moves.filter(|state| seen.insert(&state.plan.queue)).map(|state| {
                 let mut queue = state.progress();
+                // What an earlier pass repeated is still in the queue.
+                let in_each_pass = self.passes_going(direction).filter_map(|pass| pass.get(&state.plan.queue));
+                queue.possibly_repeated_messages = in_each_pass.map(MoveState::repeats).sum();
                 // A later pass takes every queue that is still there to move.
                 if age > 0 && queue.status() == QueueStatus::Failed && !state.has_moved() {
                     queue.status = QueueStatus::Skipped.into();
@@ -170,6 +173,10 @@ fn verified(queues: &[QueueProgress]) -> Vec<String> {
 }
 
 impl MoveState {
+    fn repeats(&self) -> u64 {
+        self.possibly_repeated + self.manifest.possibly_repeated
+    }
+
     fn progress(&self) -> QueueProgress {
         let failure = self.failure();
         let status = match () {
@@ -190,7 +197,7 @@ impl MoveState {
             drained_messages: drained,
             confirmed_messages: self.confirmed,
             expired_messages: self.expired,
-            possibly_repeated_messages: self.possibly_repeated + self.manifest.possibly_repeated,
+            possibly_repeated_messages: self.repeats(),
             started_at: self.started_at,
             completed_at: self.completed_at,
             error: failure.or_else(|| self.skipped.clone()).unwrap_or_default(),

@@ -224,6 +224,38 @@ fn possible_repeats_add_up_over_tries() {
 }
 
 #[test]
+fn possible_repeats_add_up_over_passes() {
+    let mut state = after_the_swap([Kind::Repeating(Repeat { position: 2, messages: 8 })]);
+    state.apply(&entry(Event::Prepared(Prepared { work: Some(work(18, 0)), ..Prepared::default() })));
+    assert_eq!(state.queues()[0].possibly_repeated_messages, 8);
+}
+
+/// An early drain that staged so many, and then a plan behind the fence that finds the queue empty.
+fn drained_early(staged: u64) -> RunState {
+    let mut early = work(10, 0);
+    early.moves[0].drain_early = true;
+    let segments = Vec::from_iter((staged > 0).then(|| Segment { messages: staged, ..Segment::default() }));
+    let outcome =
+        StepOutcome { manifest: Some(Manifest { segments, ..Manifest::default() }), ..StepOutcome::default() };
+    let drained = || done(Step::Drain, outcome.clone()).map(|kind| entry(queue_event(QUEUE, kind)));
+    let mut entries = planned(Options::default(), early);
+    entries.splice(3.., drained().into_iter().chain([entry(Event::Planned(work(0, 0)))]).chain(drained()));
+    RunState::replay(&entries)
+}
+
+#[test]
+fn a_later_plan_does_not_forget_that_clients_saw_the_drain() {
+    assert!(moving(&drained_early(10)).plan.drain_early);
+}
+
+#[test]
+fn an_early_drain_that_staged_nothing_is_cleaned_up_after() {
+    let mut state = drained_early(0);
+    done(Step::Swap, StepOutcome::default()).into_iter().for_each(|kind| state.apply(&entry(queue_event(QUEUE, kind))));
+    assert_eq!(moving(&state).next, Some(Step::Clean));
+}
+
+#[test]
 fn only_what_was_compared_is_called_verified_and_a_difference_fails_the_run() {
     let verified = |state: &RunState| state.report(&state.queues(), NOW).verified;
     assert!(verified(&after_the_swap(published())).is_empty());
