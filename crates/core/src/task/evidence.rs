@@ -108,6 +108,11 @@ impl Task {
 
     /// Whether a TTL can have run out since the swap. Until the release, the plug holds the messages' own off.
     pub(super) fn may_have_expired(&self, queue: &Queue, now: Now) -> bool {
+        self.may_be_overdue(queue, now, self.is_released())
+    }
+
+    /// The same, where `unplugged` says whether messages may have been in a queue with no plug before them.
+    pub(super) fn may_be_overdue(&self, queue: &Queue, now: Now, unplugged: bool) -> bool {
         let age = self.landed.as_ref().map_or(Duration::ZERO, |landed| landed.age) + now.since_the_order;
         let is_over = |ms: u64, time: Duration| time.saturating_add(CLOCK_SLACK) >= Duration::from_millis(ms);
         let Manifest { expiring, shortest_ttl_ms, earliest_deadline_ms, .. } = self.manifest;
@@ -117,7 +122,7 @@ impl Task {
                 deadline.is_some_and(|ms| is_over(ms, now.since_1970)) || ttl.is_some_and(|ms| is_over(ms, age))
             }
         };
-        (by_their_own && self.is_released()) || verify::setting(queue, "message-ttl").is_some_and(|ms| is_over(ms, age))
+        (by_their_own && unplugged) || verify::setting(queue, "message-ttl").is_some_and(|ms| is_over(ms, age))
     }
 }
 

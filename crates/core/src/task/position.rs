@@ -27,17 +27,19 @@ pub fn settle(last: &Chunk, source: Source) -> Manifest {
     let total = manifest.messages();
     let Some(segment) = manifest.segments.last_mut() else { return manifest };
     let announced = last.acknowledging.min(segment.messages);
+    // A message that went back to the source is there now, unless it has been dead-lettered since.
+    let returned = |kept: u64, depth: u64| if expiring { kept } else { kept.min(depth) };
 
     let (kept, doubt) = match (source.depth, source.ledger) {
         (None, _) => (segment.messages, 0),
         (Some(0), _) if !expiring && !source.disturbed => (segment.messages, 0),
         (_, Some(Ledger { position, exact: true })) => (position.min(announced), 0),
         // Arrivals make the depth useless. Keeping too much may repeat messages, but cannot lose one.
-        (Some(depth), _) if source.disturbed => (announced, announced.min(depth)),
+        (Some(depth), _) if source.disturbed => (announced, returned(announced, depth)),
         // A promoted mirror may lack acknowledgements that were sent, so the depth decides.
         (Some(depth), _) => {
             let kept = last.source_depth.saturating_sub(depth).min(announced);
-            (kept, if expiring { kept.min(depth) } else { 0 })
+            (kept, if expiring { kept } else { 0 })
         }
     };
     if kept < segment.messages {
@@ -86,7 +88,7 @@ mod tests {
             if has_ledger || expired + arrived == 0 {
                 prop_assert_eq!((settled.messages(), settled.possibly_repeated), (applied, 0));
             } else {
-                prop_assert!(settled.messages() - applied <= settled.possibly_repeated + expired);
+                prop_assert!(settled.messages() - applied <= settled.possibly_repeated);
             }
         }
     }

@@ -78,7 +78,8 @@ impl Task {
 
     /// How many messages a refill from the start may repeat, since an earlier one's reached a consumer or expired.
     pub fn handed_on(&self, queue: &Queue, now: Now) -> u64 {
-        match self.is_swapped() && (self.may_be_used() || self.may_have_expired(queue, now)) {
+        // Whoever purged or replaced the queue took its plug away too.
+        match self.is_swapped() && (self.may_be_used() || self.may_be_overdue(queue, now, true)) {
             true if self.confirmed.is_exact() => self.confirmed.count(),
             true => self.manifest.messages(),
             false => 0,
