@@ -31,8 +31,14 @@ pub async fn refill(attempt: &Attempt<'_>) -> Result<Kind> {
     };
     // A queue that someone has bound to dead letters never stays empty, and no plug could be sure to be its head.
     let needs_empty_queue = start == 0 && (plugged || depth > 0);
-    if needs_empty_queue && !task.has_unplanned_bindings(&attempt.observe(attempt.look_with_bindings(false)).await?) {
+    if needs_empty_queue {
+        let is_fed = task.has_unplanned_bindings(&attempt.observe(attempt.look_with_bindings(false)).await?);
         match depth {
+            // With no plug it would dead-letter into queues whose depth is still read as their position.
+            _ if is_fed && plugged && task.plan.group != 0 => {
+                return attempt.done(StepOutcome { position_known: true, ..StepOutcome::default() });
+            }
+            _ if is_fed => {}
             0 => plug(attempt).await?,
             _ if plugged && task.is_repeat() && attempt.broker.may_be_plugged(attempt.at).await? => {}
             _ => return Err(Fault::Stale(format!("{depth} messages arrived after the swap"))),
