@@ -83,7 +83,8 @@ async fn replace(
 
     bind(attempt, channel, &bindings).await?;
     failpoints::crash_at("agent.swap.bound");
-    if !lifelines.is_empty() {
+    // An earlier try may have made it for an exchange that is gone by now.
+    if task.plan.fragile_exchanges.iter().any(|exchange| exchange.auto_delete) {
         channel.delete_exchange(&task.placeholder_exchange()).await?;
     }
     restore_rings(attempt).await?;
