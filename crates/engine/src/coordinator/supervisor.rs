@@ -85,7 +85,10 @@ async fn run_out(coordinator: &Coordinator, run: &Run<'_>, lease: &Lease) -> Res
         stopped = drive(run, &planner, settings.stall_deadline) => stopped,
     };
     if stopped.status() != RunStatus::RollbackPending {
-        join_all(agents.iter().map(|agent| sweep(agent, log, run.authority))).await;
+        let sweeps = join_all(agents.iter().map(|agent| sweep(agent, log, run.authority))).await;
+        // Only an agent that lacks the run's end is caught up with, and swept then.
+        let unswept = agents.iter().zip(sweeps).filter(|(_, swept)| swept.is_err());
+        unswept.for_each(|(agent, _)| run.journal.leave_behind(agent));
     }
     let _gate = coordinator.gate.lock().await;
     if !matches!(stopped.status(), RunStatus::Completed | RunStatus::RollbackCompleted) {

@@ -27,6 +27,8 @@ const MAX_GATHERING_MS: u64 = 40;
 struct Stored {
     here: usize,
     by_agent: HashMap<String, usize>,
+    /// The agents that get no more.
+    left_behind: Vec<String>,
 }
 
 pub struct Recorder<'a> {
@@ -67,6 +69,9 @@ impl<'a> Recorder<'a> {
         let (mut lengths, mut position, mut waits) = (self.log.lengths(), 0, Backoff::default());
         loop {
             let _ = lengths.wait_for(|&length| length > position).await;
+            if self.stored.borrow().left_behind.contains(&agent.url) {
+                return std::future::pending().await;
+            }
             let entries = self.log.entries_from(position);
             let length = position + entries.len();
             let write = agent.executor.write_journal(self.authority, &self.log.id, position as u64, entries);
@@ -80,6 +85,11 @@ impl<'a> Recorder<'a> {
                 sleep(waits.next_wait()).await;
             }
         }
+    }
+
+    /// Sends the agent no further entry.
+    pub fn leave_behind(&self, agent: &Agent) {
+        self.stored.send_modify(|stored| stored.left_behind.push(agent.url.clone()));
     }
 
     /// Lets entries pile up between syncs. The more steps are in flight, the less the wait of any one matters.
