@@ -68,7 +68,11 @@ impl Task {
             return Ok(Standing::Short("its refill is not finished".into()));
         }
         let is_known = is_source || identity == Identity::Target || expected == 0;
-        if found >= expected && is_known && seen.fenced && !self.is_live() {
+        // Dead letters can make up the number, in a queue that a drain has begun on and whose refill was not seen to end.
+        let is_fed = self.plan.group != 0 || self.has_unplanned_bindings(seen);
+        let is_refilled = self.is_swapped() && self.confirmed.count() >= staged;
+        let may_be_made_up = is_fed && identity != Identity::Stranger && !is_refilled;
+        if found >= expected && is_known && !may_be_made_up && seen.fenced && !self.is_live() {
             let mut comparisons = self.compare(seen);
             comparisons.push(self.count(Some(queue), expected, found, now).0);
             let (label, queue_type) = (seen.label.clone(), queue.r#type.clone());
@@ -77,6 +81,7 @@ impl Task {
         }
         let what = format!("it holds {found} of {expected} messages");
         let may_be_whole = self.is_live()
+            || (may_be_made_up && found >= expected)
             || !seen.fenced
             || self.manifest.expiring
             || self.manifest.segments.is_empty()
