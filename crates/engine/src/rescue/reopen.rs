@@ -13,6 +13,8 @@ use crate::executor::Executor;
 use crate::run::steps;
 
 const BY_HAND: &str = "the run was ended by hand";
+/// Each command leaps once, so this is beyond any number of refills on another agent.
+const REOPENING_LEAP: u64 = EPOCH_LEAP * 1_000_000;
 
 pub async fn reopen(rescue: &Rescue<'_>, force: bool) -> Result<String> {
     let Rescue { log, executor, authority, epoch } = rescue;
@@ -23,7 +25,7 @@ pub async fn reopen(rescue: &Rescue<'_>, force: bool) -> Result<String> {
     }
 
     // Of two agents' journals, the one that let clients in must win.
-    log.enter_epoch(epoch + EPOCH_LEAP);
+    log.enter_epoch(epoch + REOPENING_LEAP);
     for (state, standing) in standings {
         match standing {
             Some(standing) => end(rescue, state, standing).await?,
@@ -32,6 +34,12 @@ pub async fn reopen(rescue: &Rescue<'_>, force: bool) -> Result<String> {
     }
     log.append(Event::Marker(Marker::Reopening.into()));
     log.flush().await?;
+    // Also those that an earlier try ended, since it may have been cut short before this.
+    for queue in pass.moves.iter().map(|state| &state.plan.queue) {
+        if rescue.moving(queue)?.is_whole() {
+            clean(rescue, queue, Some(Removal::WithoutProof)).await?;
+        }
+    }
     let default_queue_type = log.read(|state| state.default_queue_type(false)).map(Action::DefaultQueueType);
     for action in default_queue_type.into_iter().chain([Action::Lift(pass.limits)]) {
         executor.change_fence(authority, &log.read(|state| state.fence_change(action))).await?;
@@ -78,11 +86,7 @@ async fn end(rescue: &Rescue<'_>, state: &MoveState, standing: Standing) -> Resu
         Standing::Doubtful(why) | Standing::Short(why) => vec![begun, Kind::Kept(why)],
     };
     events.into_iter().for_each(|event| steps::record(rescue.log, queue, event));
-    rescue.log.flush().await?;
-    if rescue.moving(queue)?.is_whole() {
-        clean(rescue, queue, Some(Removal::WithoutProof)).await?;
-    }
-    Ok(())
+    Ok(rescue.log.flush().await?)
 }
 
 /// The other agents' copies stay until a coordinator sweeps them.
