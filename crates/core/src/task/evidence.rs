@@ -10,6 +10,8 @@ use crate::observation::Observation;
 
 /// Allows for the time that an order takes to arrive, and for clocks that differ.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
+/// In a label, before the name of a node whose agent worked alone.
+const ALONE: &str = "/alone/";
 
 /// A name and a type do not say which queue it is: anyone can delete a queue and declare another.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,17 +36,44 @@ pub struct Now {
 
 impl Task {
     pub fn source_label(&self, first_segment: u32) -> String {
-        format!("{}/source/{first_segment}", self.key)
+        format!("{}/source/{first_segment}{}", self.key, self.signature())
     }
 
     /// It also names the ledger of the queue's refill.
     pub fn target_label(&self, nonce: u64) -> String {
-        format!("{}/target/{nonce:016x}", self.key)
+        format!("{}/target/{nonce:016x}{}", self.key, self.signature())
+    }
+
+    /// An agent that works alone stages what no other knows of, so its labels name its node.
+    fn signature(&self) -> String {
+        match &self.nodes[..] {
+            [only] => format!("{ALONE}{only}"),
+            _ => String::new(),
+        }
+    }
+
+    /// Fails if this agent works alone, and another has done so on this queue: its own stage may then lack messages.
+    pub fn require_no_rival(&self, seen: &Observation) -> Result<()> {
+        let signer = seen.label.strip_prefix(&self.key).and_then(|role| role.split_once(ALONE));
+        match (signer, &self.nodes[..]) {
+            (Some((_, other)), [only]) if other != only => {
+                Err(Fault::Unavailable(format!("the agent of {other} has begun on this queue by hand: go on there")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The source's label as it should be, if a drain by hand has signed it since. That may have been cut short, so the
+    /// journal is not the last word on the stage.
+    pub fn unsigned_label(&self, seen: &Observation, identity: Identity) -> Option<String> {
+        let Identity::Source { first_segment } = identity else { return None };
+        Some(self.source_label(first_segment))
+            .filter(|label| seen.label.strip_prefix(label).is_some_and(|rest| rest.starts_with(ALONE)))
     }
 
     pub fn identify(&self, seen: &Observation, staged: &Manifest) -> Identity {
         let Some(queue) = &seen.queue else { return Identity::Missing };
-        let role = seen.label.strip_prefix(&self.key).unwrap_or("");
+        let role = seen.label.strip_prefix(&self.key).and_then(|role| role.split(ALONE).next()).unwrap_or("");
         // A stage of the first stored format was drained with no label.
         let is_unlabelled = !staged.labelled && !staged.segments.is_empty() && !self.is_swapped();
         match role.strip_prefix("/source/").and_then(|number| number.parse().ok()) {

@@ -38,6 +38,9 @@ impl Task {
             return Ok(Disposal::Keep);
         }
 
+        if self.unsigned_label(seen, identity).is_some() {
+            return Err(Fault::Stale("it has been drained by hand since".into()));
+        }
         let copies = if is_disposable && self.is_sealed(seen) {
             self.manifest.messages() + u64::from(self.manifest.expiring)
         } else if self.holds_only_what_was_browsed(seen, identity, depth) {

@@ -30,6 +30,9 @@ pub async fn drain(attempt: &Attempt<'_>) -> Result<Kind> {
         plug::unplug(attempt).await?;
     }
     let resumed = resume(attempt).await?;
+    if let Some(label) = task.unsigned_label(&resumed.seen, resumed.identity) {
+        attempt.broker.label(attempt.at, &label, false).await?;
+    }
     if task.is_restoring() && resumed.staged.messages() == 0 && task.is_untouched(&resumed.seen, resumed.identity) {
         return attempt.done(StepOutcome { manifest: Some(resumed.staged), untouched: true, ..StepOutcome::default() });
     }
@@ -52,13 +55,15 @@ async fn resume(attempt: &Attempt<'_>) -> Result<Resumed> {
     let ledger = Some(task.drain_ledger(known.map_or(0, |segment| segment.number)));
     let look = if tried || known.is_some() { attempt.look_with_bindings(true) } else { attempt.look(false) };
     let seen = attempt.observe(Look { barrier: tried, ledger, ..look }).await?;
+    task.require_no_rival(&seen)?;
     let identity = task.identify(&seen, &task.manifest);
     if task.is_restoring() && task.is_intact(&seen, identity)? {
         return Ok(Resumed { staged: Manifest::default(), number: 0, seen, identity });
     }
     // A scan reads the whole stage. It is spared where the journal is known to be the last word.
     let applied = seen.ledger.filter(|ledger| ledger.exact).map(|ledger| ledger.position);
-    if !tried && known.is_none_or(|segment| applied == Some(segment.messages)) {
+    let is_signed = task.unsigned_label(&seen, identity).is_some();
+    if !tried && !is_signed && known.is_none_or(|segment| applied == Some(segment.messages)) {
         let number = known.map_or(0, |segment| segment.number + 1);
         return Ok(Resumed { staged: task.manifest.clone(), number, seen, identity });
     }
@@ -70,7 +75,8 @@ async fn resume(attempt: &Attempt<'_>) -> Result<Resumed> {
     let number = scan.next_segment;
     let Some(last) = scan.last else { return Ok(Resumed { staged: Manifest::default(), number, seen, identity }) };
     let ledger = Some(task.drain_ledger(last.segment));
-    let seen = attempt.observe(Look { ledger, ..attempt.look_with_bindings(false) }).await?;
+    // That try may have run beside another node, which then has its ledger.
+    let seen = attempt.observe(Look { barrier: true, ledger, ..attempt.look_with_bindings(false) }).await?;
     let identity = task.identify(&seen, last.manifest.as_ref().unwrap_or(&task.manifest));
     let staged = task.settle(&last, &seen, identity)?;
     tracing::info!(staged = staged.messages(), "resuming the drain");
@@ -90,8 +96,13 @@ async fn copy(attempt: &Attempt<'_>, resumed: Resumed, depth: Depth) -> Result<M
         return Err(Fault::unavailable("the queue has unacknowledged messages: waiting for their return"));
     }
     match identity {
-        Identity::Source { first_segment } if staged.labelled => number = number.max(first_segment),
-        Identity::Source { first_segment } => broker.label(at, &task.source_label(first_segment), false).await?,
+        Identity::Source { first_segment } => {
+            let label = task.source_label(first_segment);
+            if !staged.labelled || seen.label != label {
+                broker.label(at, &label, false).await?;
+            }
+            number = number.max(if staged.labelled { first_segment } else { 0 });
+        }
         _ => {
             // A queue that crashed has lost its label, and may be the one that was read before.
             staged.possibly_repeated += if task.is_swapped() { 0 } else { staged.messages().min(depth.ready) };

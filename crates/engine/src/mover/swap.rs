@@ -14,6 +14,7 @@ pub async fn swap(attempt: &Attempt<'_>) -> Result<Kind> {
     let task = attempt.task;
     let may_have_run = task.is_repeat() || task.is_restoring() || task.is_swapped();
     let seen = attempt.observe(attempt.look_with_bindings(may_have_run)).await?;
+    task.require_no_rival(&seen)?;
     let identity = task.identify(&seen, &task.manifest);
     let unnoted = task.unnoted_bindings(&seen);
     if !unnoted.is_empty() && !task.is_in_place() {

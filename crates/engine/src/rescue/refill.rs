@@ -1,12 +1,13 @@
 //! Takes one queue through its remaining steps. Its stage stays until the virtual host is reopened.
 
 use quorate_core::journal::MoveState;
+use quorate_core::model::halted;
 use quorate_core::task::{Confirmed, Standing, Task, Trial};
 use quorate_core::{Fault, Result};
 use quorate_proto::v1::move_event::Kind;
 use quorate_proto::v1::{Staging, Step};
 
-use super::Rescue;
+use super::{EPOCH_LEAP, Rescue};
 use crate::executor::Executor;
 use crate::run::steps;
 
@@ -15,6 +16,11 @@ pub async fn refill(rescue: &Rescue<'_>, queue: &str) -> Result<String> {
         && let Standing::Untouched = rescue.executor.standing(&steps::task(rescue.log, queue, Step::Clean)?).await?
     {
         return Ok(format!("queue {queue:?} is whole, and has not been moved"));
+    }
+    // Dead letters send a group back to its drain, which this journal may have missed.
+    let first = rescue.moving(queue)?;
+    if first.plan.group != 0 && first.next == Some(Step::Swap) && first.landing.is_none() {
+        take_step(rescue, &first, Step::Drain, false).await?;
     }
     let mut position_is_agreed = false;
     loop {
@@ -45,8 +51,15 @@ async fn take_step(rescue: &Rescue<'_>, state: &MoveState, step: Step, position_
         Fault::Refused(format!("{why}: run this on {} or {}", state.plan.source_node, state.plan.peer_node))
     };
     // Without this agent's copy, an empty scan would pass for a drain that never began.
-    if state.plan.messages > 0 && task.staging != Staging::Queue && !executor.tools().spools.holds(&task.key) {
+    let is_keeper = [&state.plan.source_node, &state.plan.peer_node].into_iter().any(|node| task.nodes.contains(node));
+    let may_be_staged = state.plan.messages > 0 || (step == Step::Drain && !is_keeper);
+    if may_be_staged && task.staging != Staging::Queue && !executor.tools().spools.holds(&task.key) {
         return Err(elsewhere(format!("this agent has no spool of {queue:?}")));
+    }
+    // A journal that wins over the coordinator's already has to say what may be half done.
+    if log.head().0 >= EPOCH_LEAP {
+        steps::begin(log, queue, step);
+        log.flush().await?;
     }
     let outcome = steps::call(log, *executor, authority, &task).await;
     log.flush().await?;
@@ -61,6 +74,10 @@ async fn take_step(rescue: &Rescue<'_>, state: &MoveState, step: Step, position_
     // Only now, so that a try that did nothing does not make this journal win over the coordinator's.
     steps::begin(log, queue, step);
     steps::record(log, queue, outcome);
+    // Before the fence the stage goes back into its source, so a coordinator must not go on to drain that again.
+    if log.read(|state| state.halted.is_none() && state.passes.last().is_some_and(|pass| !pass.planned)) {
+        log.append(halted("a queue was put back by hand before the fence"));
+    }
     log.flush().await?;
     Ok(is_agreed)
 }
