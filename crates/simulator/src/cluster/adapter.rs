@@ -160,6 +160,7 @@ impl Broker for Adapter {
         let write = |state: &mut State| {
             if let Some(queue) = state.find(at.vhost, at.queue) {
                 state.queues[queue].label = label.into();
+                state.queues[queue].awaits_audit |= counted;
             }
             state.save();
             if counted {
@@ -208,7 +209,9 @@ impl Broker for Adapter {
 
     async fn consume(&self, at: Place<'_>, prefetch: u16, ledger: &str) -> Result<Box<dyn Consumer>> {
         let prepare = |state: &mut State| {
-            let queue = &state.queues[state.answering(at.vhost, at.queue)?];
+            let queue = state.answering(at.vhost, at.queue)?;
+            let queue = &mut state.queues[queue];
+            queue.showed_deadline.get_or_insert(false);
             let ledger = Some((ledger.into(), 0, Some(queue.term)));
             Ok(Channel { queue: Some(queue.id()), prefetch: Some(prefetch.max(1)), ledger, ..Channel::default() })
         };

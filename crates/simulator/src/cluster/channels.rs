@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use quorate_core::{Fault, Ledger, Result};
 
 use super::queue::Held;
-use super::{Message, Queue, State};
+use super::{Kind, Message, Queue, State};
 
 const MAX_TRANSIT_MS: u64 = 6;
 /// How long the broker may take to notice that a channel's user is gone.
@@ -124,14 +124,18 @@ impl State {
             // No confirm ever comes from a queue that was deleted.
             (_, None) => self.channels.entry(id).or_default().ledger = None,
             (Command::Publish(message), Some(queue)) => {
+                self.queues[queue].refilled += u64::from(message.kind == Kind::Client);
                 self.enqueue(queue, message);
                 self.channels.entry(id).or_default().applied += 1;
             }
             (Command::Acknowledge(tag), Some(queue)) => {
-                let mirrored_at = self.now + self.dice.within(0..MAX_MIRROR_LAG_MS);
-                let Queue { held, unmirrored, .. } = &mut self.queues[queue];
+                let Queue { held, unmirrored, showed_deadline, .. } = &mut self.queues[queue];
+                let earlier = unmirrored.last().map_or(0, |(mirrored_at, _)| *mirrored_at);
+                let mirrored_at = earlier.max(self.now + self.dice.within(0..MAX_MIRROR_LAG_MS));
                 let settled = held.extract_if(.., |held| held.channel == id && held.tag <= tag);
                 unmirrored.extend(settled.map(|held| (mirrored_at, held.message)));
+                let has_deadline = unmirrored.iter().any(|(_, message)| message.deadline.is_some());
+                showed_deadline.iter_mut().for_each(|showed| *showed |= has_deadline);
                 self.channels.entry(id).or_default().applied = tag;
             }
             (Command::Requeue(tag), Some(queue)) => {

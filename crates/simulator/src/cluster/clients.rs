@@ -3,7 +3,7 @@
 use quorate_proto::v1::Destination;
 
 use super::channels::Channel;
-use super::{Fate, Message, State};
+use super::{Fate, Message, NODES, Queue, State};
 
 impl State {
     /// None while the fence is up.
@@ -12,8 +12,8 @@ impl State {
         is_open.then(|| self.open(Channel { node, vhost: vhost.into(), client: true, ..Channel::default() }))
     }
 
-    pub fn is_connected(&mut self, client: u64) -> bool {
-        self.channel(client).is_ok()
+    pub fn is_connected(&self, client: u64) -> bool {
+        self.channels.get(&client).is_some_and(|channel| !channel.broken)
     }
 
     pub fn disconnect(&mut self, client: u64) {
@@ -51,15 +51,23 @@ impl State {
             return false;
         };
         self.queues[queue].unmirrored.clear();
-        let purged = std::mem::take(&mut self.queues[queue].ready);
-        purged.into_iter().for_each(|message| self.record(name, message, Fate::Removed));
+        let (purged, fate) = (std::mem::take(&mut self.queues[queue].ready), removal(&self.queues[queue]));
+        purged.into_iter().for_each(|message| self.record(name, message, fate));
         true
     }
 
     pub fn delete(&mut self, vhost: &str, name: &str) -> bool {
         let Some(queue) = self.find(vhost, name) else { return false };
-        self.delete_queue(queue).messages().for_each(|message| self.record(name, message.clone(), Fate::Removed));
+        let queue = self.delete_queue(queue);
+        queue.messages().for_each(|message| self.record(name, message.clone(), removal(&queue)));
         true
+    }
+
+    /// Deletes the quorum queues that have lost most of their members, as their error tells an operator to.
+    pub fn delete_dead_queues(&mut self) {
+        while let Some(dead) = self.queues.iter().position(|queue| 2 * queue.absent.len() > NODES.len()) {
+            self.delete_queue(dead);
+        }
     }
 
     pub fn bind_queue(&mut self, vhost: &str, exchange: &str, key: &str, name: &str) -> bool {
@@ -68,13 +76,17 @@ impl State {
         bound
     }
 
-    pub fn delete_vhost(&mut self, vhost: &str) {
+    pub fn delete_vhost(&mut self, vhost: &str) -> bool {
         while let Some(name) = self.queues.iter().find(|queue| queue.vhost == vhost).map(|queue| queue.name.clone()) {
             self.delete(vhost, &name);
         }
         self.exchanges.retain(|exchange| exchange.vhost != vhost);
         self.routes.retain(|route| route.vhost != vhost);
         self.channels.retain(|_, channel| channel.vhost != vhost);
-        self.vhosts.remove(vhost);
+        self.vhosts.remove(vhost).is_some()
     }
+}
+
+fn removal(queue: &Queue) -> Fate {
+    if queue.awaits_audit { Fate::RemovedBeforeAudit } else { Fate::Removed }
 }

@@ -86,7 +86,7 @@ impl Channel for Definer {
                 true => {}
                 false => state.require_answer(queue)?,
             }
-            state.delete_queue(index);
+            state.delete_seen_queue(index);
             Ok(())
         };
         self.0.call("delete_queue", delete).await

@@ -12,29 +12,27 @@ mod topology;
 mod views;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use quorate_core::Ledger;
 use quorate_proto::v1::{Binding, Limits};
-use tokio::time::Instant;
 
 pub use self::adapter::Adapter;
 use self::channels::Channel;
 pub use self::message::{Kind, Message};
 pub use self::queue::{Queue, Settings};
 use crate::dice::Dice;
+use crate::{clock, lock};
 
 pub const NODES: [&str; 3] = ["rabbit@a", "rabbit@b", "rabbit@c"];
-/// When every simulation begins, in milliseconds since 1970.
-const DAWN_MS: u64 = 1_800_000_000_000;
+pub const VERSION: &str = "3.13.7";
 /// How long the broker takes to save a definition by itself.
 const SAVE_MS: u64 = 500;
 
 #[derive(Clone)]
 pub struct Cluster {
     state: Arc<Mutex<State>>,
-    dawn: Instant,
 }
 
 pub struct State {
@@ -51,6 +49,12 @@ pub struct State {
     channels: BTreeMap<u64, Channel>,
     /// What became of clients' messages, oldest first.
     pub history: Vec<Event>,
+    /// How many were made between an adapter's last look at a queue and its deleting it.
+    pub unseen_bindings: u64,
+    /// How many acknowledged messages with a deadline came back in a failover.
+    pub returned_to_expire: u64,
+    /// How many messages expired from a queue that an adapter had begun to consume, and had been given no TTL from.
+    pub expired_unannounced: u64,
 }
 
 #[derive(Default)]
@@ -117,13 +121,18 @@ pub enum Fate {
     Crashed,
     /// An operator purged or deleted its queue.
     Removed,
+    /// The same, of a queue that had been labelled for a refill and was yet to be audited.
+    RemovedBeforeAudit,
+    /// It came between an adapter's last look at a queue and its deleting it.
+    Unseen,
 }
 
 impl Cluster {
     /// Needs a runtime, whose clock it goes by.
     pub fn new(seed: u64) -> Self {
+        clock::reset();
         let state = State {
-            now: DAWN_MS,
+            now: clock::now_ms(),
             dice: Dice::new(seed),
             serial: 0,
             nodes: Default::default(),
@@ -133,18 +142,21 @@ impl Cluster {
             routes: Vec::new(),
             channels: BTreeMap::new(),
             history: Vec::new(),
+            unseen_bindings: 0,
+            returned_to_expire: 0,
+            expired_unannounced: 0,
         };
-        Self { state: Arc::new(Mutex::new(state)), dawn: Instant::now() }
+        Self { state: Arc::new(Mutex::new(state)) }
     }
 
     /// In milliseconds since 1970.
     pub fn now(&self) -> u64 {
-        DAWN_MS + self.dawn.elapsed().as_millis() as u64
+        clock::now_ms()
     }
 
     /// The cluster as it is now. Nothing runs in the background: what was due since the last look happens here.
     pub fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         state.advance_to(self.now());
         state
     }

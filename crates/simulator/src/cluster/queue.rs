@@ -25,9 +25,17 @@ pub struct Queue {
     pub label: String,
     pub ready: VecDeque<Message>,
     pub(super) held: Vec<Held>,
+    /// How many clients' messages an adapter has put into it.
+    pub refilled: u64,
+    /// The last serial that had been given when an adapter last looked at it.
+    pub(super) seen: u64,
+    /// Whether it has been labelled for a refill, and not audited since.
+    pub(super) awaits_audit: bool,
+    /// None until an adapter consumes from it, and then whether that has acknowledged a message with a deadline.
+    pub(super) showed_deadline: Option<bool>,
     /// Its serial tells it from others of its name.
     pub(super) birth: Birth,
-    pub(super) leader: usize,
+    pub leader: usize,
     /// Changes with the leader.
     pub(super) term: u64,
     /// It has no leader before then.
@@ -161,6 +169,8 @@ impl State {
         let queue = &mut self.queues[index];
         let Some(head) = queue.ready.pop_front() else { return };
         queue.unmirrored.clear();
+        self.expired_unannounced +=
+            u64::from(queue.showed_deadline == Some(false) && queue.settings.message_ttl_ms.is_none());
         self.nodes[queue.leader].expired_messages += u64::from(expired);
         let (vhost, name, onward) = (queue.vhost.clone(), queue.name.clone(), queue.settings.dead_letters.clone());
         let fate = match onward {

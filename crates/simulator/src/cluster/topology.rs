@@ -60,6 +60,10 @@ impl State {
             label: String::new(),
             ready: VecDeque::new(),
             held: Vec::new(),
+            refilled: 0,
+            seen: 0,
+            awaits_audit: false,
+            showed_deadline: None,
             birth,
             leader: node,
             term: birth.serial,
@@ -76,6 +80,18 @@ impl State {
         self.unbind(|route| route.leads_to(&queue.vhost, &queue.name, false));
         self.break_readers(queue.id());
         queue
+    }
+
+    /// For an adapter, which cannot know what came after its last look.
+    pub(super) fn delete_seen_queue(&mut self, index: usize) {
+        let Queue { vhost, name, seen, .. } = &self.queues[index];
+        let unseen =
+            self.routes.iter().filter(|route| route.leads_to(vhost, name, false) && route.birth.serial > *seen);
+        self.unseen_bindings += unseen.count() as u64;
+        let queue = self.delete_queue(index);
+        for message in queue.messages().filter(|message| message.place > queue.seen) {
+            self.record(&queue.name, message.clone(), Fate::Unseen);
+        }
     }
 
     pub fn has_exchange(&self, vhost: &str, name: &str) -> bool {

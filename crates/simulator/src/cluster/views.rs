@@ -8,9 +8,7 @@ use quorate_proto::v1::{
     self, Abilities, Depth, Disk, Inventory, Login, NodeHealth, Permissions, Policy, Value, value,
 };
 
-use super::{Message, NODES, Queue, State};
-
-const VERSION: &str = "3.13.7";
+use super::{Message, NODES, Queue, State, VERSION};
 
 fn names(nodes: impl Iterator<Item = usize>) -> Vec<String> {
     nodes.map(|node| NODES[node].into()).collect()
@@ -116,7 +114,7 @@ impl State {
         self.is_fenced(vhost) && self.vhosts.get(vhost).is_some_and(|vhost| vhost.saw_lift[node] != Some(true))
     }
 
-    pub(super) fn observe(&mut self, node: usize, look: &Look, with_members: bool) -> Result<Observation> {
+    pub(super) fn observe(&mut self, node: usize, look: &Look, is_audit: bool) -> Result<Observation> {
         let (vhost, name) = (look.at.vhost, look.at.queue);
         let default_queue_type = self.vhost(vhost)?.default_queue_type.clone();
         if look.evict {
@@ -128,12 +126,16 @@ impl State {
             look.ledger.iter().for_each(|ledger| self.fetch_ledger(node, ledger));
         }
         self.advance_to(self.now);
+        if let Some(index) = self.find(vhost, name) {
+            self.queues[index].seen = self.serial;
+            self.queues[index].awaits_audit &= !is_audit;
+        }
 
         let queue = self.queue(vhost, name);
         if queue.is_some_and(|queue| !queue.settings.quorum && !self.is_running(queue.leader)) {
             return Err(Fault::unavailable("the queue's node is down"));
         }
-        let absent = queue.filter(|queue| with_members || !self.answers(queue)).into_iter().flat_map(|it| &it.absent);
+        let absent = queue.filter(|queue| is_audit || !self.answers(queue)).into_iter().flat_map(|it| &it.absent);
         let routes = self.routes.iter().filter(|route| look.exchanges.is_some() && route.leads_to(vhost, name, false));
         let missing = look.exchanges.iter().flatten().filter(|exchange| !self.has_exchange(vhost, exchange));
         let ledger = look.ledger.as_ref().and_then(|ledger| self.nodes[node].ledgers.get(ledger));
