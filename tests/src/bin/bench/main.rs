@@ -80,7 +80,7 @@ impl Suite {
     fn defaults(self) -> (&'static [Workload], &'static [usize], &'static [Contender]) {
         use Contender::*;
         match self {
-            Self::Standard => (&Workload::STANDARD, &[100], &[Quorate, QuorateQueue, Shovels, Floor]),
+            Self::Standard => (&Workload::STANDARD, &[100], &[Quorate, QuorateQueue, Broker, BrokerSpool, Shovels, Floor]),
             Self::Shapes => (&Workload::SHAPES, &[100], &[Quorate, Shovels, Floor]),
             Self::Scale => (&Workload::SCALE, &[10, 100], &[Quorate, Floor]),
             Self::Outage => (&[], &[], &[Quorate]),
@@ -94,6 +94,10 @@ enum Contender {
     Quorate,
     /// The same with `--staging queue`
     QuorateQueue,
+    /// `quorate migrate --broker`, which uses no agent
+    Broker,
+    /// The same with `--staging spool`
+    BrokerSpool,
     /// Two dynamic shovels a queue, through a temporary quorum queue
     Shovels,
     /// No migration: only declares the quorum queues and publishes each message once
@@ -188,7 +192,7 @@ async fn measure(
     let estimate = match contender {
         Contender::Quorate => Some(estimate(cluster, &backlogs.host, staged(Staging::Spool)).await?),
         Contender::QuorateQueue => Some(estimate(cluster, &backlogs.host, staged(Staging::Queue)).await?),
-        Contender::Shovels | Contender::Floor => None,
+        Contender::Broker | Contender::BrokerSpool | Contender::Shovels | Contender::Floor => None,
     };
     usage::wait_until_idle(cluster).await;
 
@@ -199,6 +203,8 @@ async fn measure(
     match contender {
         Contender::Quorate => drop(cluster.migrate(&backlogs.host, &[]).await?.exited(0)?),
         Contender::QuorateQueue => drop(cluster.migrate(&backlogs.host, &["--staging", "queue"]).await?.exited(0)?),
+        Contender::Broker => migrate_without_agents(cluster, &backlogs.host, "queue").await?,
+        Contender::BrokerSpool => migrate_without_agents(cluster, &backlogs.host, "spool").await?,
         Contender::Shovels => shovels::migrate(&backlogs, &cluster.nodes).await?,
         Contender::Floor => backlogs.fill(&quorum()).await?,
     }
@@ -216,6 +222,11 @@ async fn measure(
     }
     backlogs.host.delete().await?;
     Ok(Measurement { case, contender, took, alarms, quorate, profile })
+}
+
+async fn migrate_without_agents(cluster: &Cluster, host: &Vhost, staging: &str) -> Result<()> {
+    let arguments = ["migrate", "--vhost", &host.name, "--yes", "--staging", staging, "--accept", "impersonator-needed"];
+    cluster.broker_cli().run(&arguments).await?.exited(0).map(drop)
 }
 
 async fn estimate(cluster: &Cluster, host: &Vhost, options: Options) -> Result<Duration> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use futures::future::try_join_all;
-use quorate_tests::{Binaries, Client, Cluster, Message, PASSWORD, Shape, TOKEN, USERNAME, table};
+use quorate_tests::{Binaries, Cli, Client, Cluster, Message, PASSWORD, Shape, TOKEN, USERNAME, table};
 
 /// Starts three RabbitMQ nodes and Quorate on loopback, migrates a loaded virtual host, and reads every message back.
 #[derive(Parser)]
@@ -17,6 +17,9 @@ struct Arguments {
     /// Afterwards, load another host and leave everything running until Ctrl-C
     #[arg(long)]
     keep_running: bool,
+    /// Migrate with `--broker`, which uses neither the agents nor the coordinator
+    #[arg(long)]
+    without_agents: bool,
     /// Use the quorate and quorate-agent in this directory instead of building them
     #[arg(long, value_name = "DIR")]
     binaries: Option<PathBuf>,
@@ -28,15 +31,16 @@ async fn main() -> Result<()> {
     let binaries = Binaries::release_or(arguments.binaries.as_deref())?;
     println!("== Starting three RabbitMQ nodes, three agents and a coordinator");
     let cluster = Cluster::start(&binaries, &Shape::default()).await?;
-    demonstrate(&cluster).await.inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
+    let cli = if arguments.without_agents { cluster.broker_cli() } else { cluster.cli() };
+    demonstrate(&cluster, &cli).await.inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
     if arguments.keep_running {
         explore(&cluster).await?;
     }
     Ok(())
 }
 
-async fn demonstrate(cluster: &Cluster) -> Result<()> {
-    show(cluster, &["nodes"]).await?;
+async fn demonstrate(cluster: &Cluster, cli: &Cli) -> Result<()> {
+    show(cli, &["nodes"]).await?;
 
     println!("\n== Loading the virtual host \"shop\", and connecting a client to \"chat\"");
     let (shop, backlogs) = shop::open(cluster, "shop").await?;
@@ -45,10 +49,10 @@ async fn demonstrate(cluster: &Cluster) -> Result<()> {
     let chat = cluster.plain_vhost("chat").await?.connect().await?;
     println!("{messages} messages wait in {} mirrored classic queues.", backlogs.len());
 
-    show(cluster, &["check", "--vhost", "shop"]).await?;
+    show(cli, &["check", "--vhost", "shop"]).await?;
     let mut round_trips = 0;
     tokio::select! {
-        migrated = show(cluster, &["migrate", "--vhost", "shop", "--yes"]) => migrated?,
+        migrated = show(cli, &["migrate", "--vhost", "shop", "--yes"]) => migrated?,
         Err(error) = converse(&chat, &mut round_trips) => return Err(error.context("the client of \"chat\" failed")),
     }
 
@@ -62,9 +66,9 @@ async fn demonstrate(cluster: &Cluster) -> Result<()> {
 }
 
 /// Runs `quorate` on this terminal.
-async fn show(cluster: &Cluster, arguments: &[&str]) -> Result<()> {
+async fn show(cli: &Cli, arguments: &[&str]) -> Result<()> {
     println!("\n$ quorate {}", arguments.join(" "));
-    let mut command = tokio::process::Command::from(cluster.cli().command());
+    let mut command = tokio::process::Command::from(cli.command());
     command.envs(["TERM", "LANG", "NO_COLOR"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     let status = command.args(arguments).status().await?;
     ensure!(status.success(), "quorate ended with {status}");
