@@ -23,6 +23,8 @@ use crate::api::grpc::Service;
 
 /// How long a login is believed without asking the broker again.
 const REMEMBER_FOR: Duration = Duration::from_secs(10);
+/// The management API does not show which users are limited to loopback, so the broker's default is assumed.
+const USUAL_LOOPBACK_USER: &str = "guest";
 
 /// What every route needs to admit a visitor.
 #[derive(Clone)]
@@ -110,7 +112,10 @@ fn may_be_remote(user: &str, nodes: &[Node]) -> Result<bool, Status> {
     if reports.peek().is_none() {
         return Err(Status::unavailable("no node can say which users are limited to loopback: use the token"));
     }
-    Ok(reports.all(|health| health.loopback_users.iter().all(|limited| limited != user)))
+    Ok(reports.all(|health| match health.from_outside {
+        true => user != USUAL_LOOPBACK_USER,
+        false => health.loopback_users.iter().all(|limited| limited != user),
+    }))
 }
 
 /// The host and port that the client believes it is talking to.
