@@ -85,6 +85,12 @@ fn failures_are_one_line_with_the_documented_exit_code() -> Result<()> {
         ("list --config missing.toml", 1, "missing.toml"),
         ("list --config typo.toml", 2, "unknown key \"vhots\""),
         ("migrate --yes", 2, "--vhost"),
+        (&format!("status --broker {url} --username u --password p"), 1, "cannot reach RabbitMQ's management API"),
+        (&format!("resume --broker {url} --username u --password p"), 1, "cannot reach RabbitMQ's management API"),
+        (&format!("list --broker {url}"), 1, "QUORATE_USERNAME"),
+        (&format!("list --broker {url} --coordinator {url}"), 2, "give only one"),
+        (&format!("migrate --broker {url} --vhost a --detach"), 2, "--detach"),
+        ("serve --state-dir state", 2, "--broker"),
         ("check --definitions export.json --accept nonsense", 2, "nonsense"),
     ] {
         let Outcome { code: actual, stdout, stderr } =

@@ -7,7 +7,7 @@ use quorate_core::model::RunRules;
 use quorate_proto::v1::{QueueProgress, RunStatus, WatchRunRequest};
 use quorate_service::transport::explain;
 use serde::Serialize;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
 
 use super::client::{Client, is_lost};
@@ -21,6 +21,7 @@ pub const RETRY_DELAY: Duration = Duration::from_millis(200);
 const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(5);
 /// A coordinator that lost its state needs a while to learn of the run from the agents.
 const FORGOTTEN_PATIENCE: Duration = Duration::from_secs(120);
+const TIDY_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize)]
 pub struct Followed {
@@ -63,7 +64,8 @@ pub async fn accepted(client: &Client, runs: Vec<CheckedRun>, detach: bool) -> R
         }
     }
     if let Some(agentless) = client.agentless() {
-        agentless.until_idle().await;
+        // A lock that was lost at the last moment is not worth a long wait.
+        _ = timeout(TIDY_PATIENCE, agentless.until_idle()).await;
     }
     Ok((runs, exit))
 }
