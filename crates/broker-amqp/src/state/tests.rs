@@ -145,7 +145,8 @@ async fn what_the_broker_loses_is_written_again() -> Result<()> {
 async fn a_gap_or_a_changed_part_is_never_a_shorter_journal() -> Result<()> {
     let (broker, process) = Broker::start().await?;
     written(process(), &entries(1, 3, 10)).await?;
-    let (sound, parts) = (broker.parameters().clone(), broker.parts());
+    let parts = broker.parts();
+    let sound = broker.parameters().clone();
     for (index, name) in parts.iter().enumerate() {
         let other = sound[&parts[(index + 1) % parts.len()]].clone();
         for value in [other, json!({"value": "text"}), json!({"value": {"format": 2}})] {
@@ -180,9 +181,11 @@ async fn a_large_run_is_stored_in_parts_merged_when_it_stops_and_pruned_whole() 
     let stopped = entry(1, Default::default(), Event::Stopped(Stopped::default()));
     let all = [entries(1, 1, PART_BYTES as usize), entries(1, 5, 1000), vec![stopped]].concat();
     written(process(), &all).await?.release().await?;
-    assert_eq!((broker.parameters().len(), read(process()).await?), (2, all));
+    assert_eq!(broker.parameters().len(), 2);
+    assert_eq!(read(process()).await?, all);
 
-    let (sound, parts) = (broker.parameters().clone(), broker.parts());
+    let parts = broker.parts();
+    let sound = broker.parameters().clone();
     for name in &parts {
         broker.parameters().remove(name);
         assert!(read(process()).await.is_err(), "without {name}");
