@@ -7,7 +7,7 @@ use quorate_tests::{Launch, PASSWORD, TOKEN, USERNAME, eventually, signal};
 use serde_json::{Value, json};
 use sysinfo::Signal;
 
-use super::scene::{Scene, ends_with};
+use super::scene::{self, Scene, ends_with};
 use crate::runner::shared;
 use crate::support::faults::{MANY, ONE_OF_EACH, crash_at, slow_at};
 
@@ -16,7 +16,7 @@ const SWAPPED: &str = "agent.swap.deleted";
 #[test]
 fn a_second_command_is_refused_but_can_look_and_interrupt() {
     shared(async |cluster| {
-        let (scene, cli) = (Scene::load(cluster, &MANY).await?, cluster.broker_cli());
+        let (scene, cli) = (Scene::load(cluster, &MANY).await?, scene::cli(cluster));
         let host = &scene.backlogs.host;
         let mut first = scene.migrate(cluster, &[], &slow_at(Launch::new(), "coordinator.planned", 8000))?;
         first.reached("coordinator.planned", 1).await?;
@@ -40,7 +40,7 @@ fn a_second_command_is_refused_but_can_look_and_interrupt() {
 #[test]
 fn an_abandoned_run_is_shown_and_continued_only_on_request() {
     shared(async |cluster| {
-        let (scene, cli) = (Scene::load(cluster, &ONE_OF_EACH).await?, cluster.broker_cli());
+        let (scene, cli) = (Scene::load(cluster, &ONE_OF_EACH).await?, scene::cli(cluster));
         let (host, management) = (&scene.backlogs.host, cluster.management());
         ends_with(&mut scene.migrate(cluster, &[], &crash_at(Launch::new(), SWAPPED))?, None).await?;
 
@@ -87,7 +87,7 @@ fn ctrl_c_interrupts_and_a_second_one_leaves() {
         ends_with(&mut second, Some(130)).await?;
         assert!(second.log().contains("quorate resume --broker") && host.is_fenced().await?, "{}", second.log());
 
-        cluster.broker_cli().run(&["resume"]).await?.exited(0)?;
+        scene::cli(cluster).run(&["resume"]).await?.exited(0)?;
         scene.expect("quorum").await
     });
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::future::select_all;
 use quorate_engine::failpoints::{AGENT, COORDINATOR};
-use quorate_tests::{Cluster, Launch, Message, PASSWORD, USERNAME, Vhost, ensure_same, eventually};
+use quorate_tests::{Cluster, Launch, Message, Vhost, ensure_same, eventually};
 use tokio::time::sleep;
 
-use super::scene::{SHOP, Scene, ends_with};
+use super::scene::{self, MIGRATOR, SHOP, Scene, ends_with};
 use crate::runner::shared;
 use crate::support::faults::{ONE_OF_EACH, crash_at};
 
@@ -41,7 +41,7 @@ fn a_run_with_spools_goes_on_only_from_their_directory() {
         for launch in [crash("agent.refill.chunk"), Launch::new()] {
             assert!(!first.files("spool").is_empty());
             for verb in ["resume", "interrupt"] {
-                cluster.broker_cli().run(&[verb]).await?.exited(3)?.says("give the --state-dir")?;
+                scene::cli(cluster).run(&[verb]).await?.exited(3)?.says("give the --state-dir")?;
             }
             let code = (launch == Launch::new()).then_some(0);
             ends_with(&mut scene.start(cluster, "first", &["resume"], &launch)?, code).await?;
@@ -118,7 +118,7 @@ fn while_applications_hammer_the_host_some_with_the_same_login() {
         let (host, queues) = (&scene.backlogs.host, &scene.backlogs.queues);
         let mut hammers = Vec::new();
         for (node, backlog) in queues.iter().enumerate() {
-            for login in [(SHOP, SHOP), (USERNAME, PASSWORD)] {
+            for login in [(SHOP, SHOP), (MIGRATOR, MIGRATOR)] {
                 hammers.push(Hammer { node, login, queue: backlog.queue.clone(), sent: 0, confirmed: Vec::new() });
             }
         }

@@ -7,7 +7,7 @@ use lapin::types::AMQPValue;
 use quorate_tests::{Backlogs, Cli, Cluster, Launch, Message, Outcome, Shape, table, text};
 use tokio::runtime::Runtime;
 
-use super::scene::{Scene, ends_with};
+use super::scene::{self, Scene, ends_with};
 use crate::runner::{BINARIES, shared};
 use crate::support::STAGES;
 use crate::support::faults::{ONE_OF_EACH, crash_at};
@@ -41,7 +41,7 @@ async fn mix(backlogs: &mut Backlogs) -> Result<()> {
 }
 
 async fn migrates_with_either_stage_and_rolls_back(cluster: &Cluster, hosts: [Backlogs; 2]) -> Result<()> {
-    let cli = cluster.broker_cli();
+    let cli = scene::cli(cluster);
     for (staging, mut backlogs) in STAGES.into_iter().zip(hosts) {
         mix(&mut backlogs).await?;
         let scene = Scene::of(backlogs).await?;
@@ -119,7 +119,7 @@ fn a_broker_with_only_tls_listeners_client_certificates_and_a_path_prefix() -> R
 
         let pem = |stem: &str| format!("{}/tls/{stem}.pem", cluster.directory().display());
         let migrate = ["migrate", "--vhost", &scene.backlogs.host.name, "--yes"];
-        let cli = cluster.broker_cli().env("QUORATE_BROKER", format!("https://localhost:{https}/mq/admin/"));
+        let cli = scene::cli(&cluster).env("QUORATE_BROKER", format!("https://localhost:{https}/mq/admin/"));
         cli.run(&migrate).await?.exited(1)?.says("certificate")?;
         let cli = cli.env("QUORATE_TLS_CA_CERT_FILE", pem("ca"));
         cli.run(&migrate).await?.exited(1)?;

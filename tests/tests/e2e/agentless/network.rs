@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use quorate_tests::{Cluster, Launch, Process};
 use tokio::time::sleep;
 
-use super::scene::{Scene, ends_with};
+use super::scene::{self, Scene, ends_with};
 use crate::runner::shared;
 use crate::support::faults::{ONE_OF_EACH, slow_at};
 use crate::support::proxy::{Link, Proxy};
@@ -93,7 +93,7 @@ fn it_carries_on_after_every_node_was_killed() {
         scene.backlogs.expect_topology().await?;
         assert_eq!(scene.backlogs.count("quorum").await?, ONE_OF_EACH.len());
         let damage = scene.backlogs.damage().await?;
-        let run = cluster.broker_cli().run(&["status", "--json"]).await?.json()?;
+        let run = scene::cli(cluster).run(&["status", "--json"]).await?.json()?;
         let admitted = run["counts"]["possibly_repeated_messages"].to_string().trim_matches('"').parse()?;
         ensure!(damage.lost == 0 && damage.duplicated <= admitted, "{damage:?}\n{}", command.log_tail(60));
         Ok(())

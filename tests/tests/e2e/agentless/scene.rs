@@ -1,13 +1,21 @@
 //! A virtual host to migrate with no agents, and the judge of what a command leaves in the broker.
 
 use anyhow::{Context, Result, ensure};
-use quorate_tests::{Backlogs, Cluster, Launch, Process};
+use quorate_tests::{Backlogs, Cli, Cluster, Launch, Process};
 use serde_json::{Value, json};
 
 use crate::support::faults::load;
 
 /// An application's user, whose password is its name.
 pub const SHOP: &str = "shop";
+
+/// Quorate's login, with the tag that lets it put any message back. Its password is its name too.
+pub const MIGRATOR: &str = "migrator";
+
+/// `quorate --broker`, with that login.
+pub fn cli(cluster: &Cluster) -> Cli {
+    cluster.broker_cli().env("QUORATE_USERNAME", MIGRATOR).env("QUORATE_PASSWORD", MIGRATOR)
+}
 
 pub struct Scene {
     pub backlogs: Backlogs,
@@ -22,6 +30,10 @@ impl Scene {
 
     pub async fn of(mut backlogs: Backlogs) -> Result<Self> {
         let (name, management) = (&backlogs.host.name, &backlogs.host.management);
+        management
+            .put(&["users", MIGRATOR], json!({"password": MIGRATOR, "tags": "administrator,impersonator"}))
+            .await?;
+        backlogs.host.admit(MIGRATOR).await?;
         management.put(&["users", SHOP], json!({"password": SHOP, "tags": ""})).await?;
         management.put(&["permissions", name, SHOP], json!({"configure": "^a", "write": ".*", "read": "^q"})).await?;
         management.put(&["vhost-limits", name, "max-connections"], json!({"value": 500})).await?;
@@ -38,7 +50,8 @@ impl Scene {
     /// Each `machine` has a state directory of its own.
     pub fn start(&self, cluster: &Cluster, machine: &str, arguments: &[&str], launch: &Launch) -> Result<Process> {
         let mut command = cluster.broker_command(&format!("{}-{machine}", self.backlogs.host.name), arguments);
-        command.restart(launch).map(|()| command)
+        let launch = launch.clone().env("QUORATE_USERNAME", MIGRATOR).env("QUORATE_PASSWORD", MIGRATOR);
+        command.restart(&launch).map(|()| command)
     }
 
     /// Fails unless the virtual hosts, the permissions and the parameters other than journals are as they were.
