@@ -21,14 +21,15 @@ fn name(node: &Node) -> &str {
 
 fn row(node: &Node) -> [String; 7] {
     let health = node.health.as_ref();
+    let measured = health.filter(|health| health.memory_limit > 0);
     let free = |disk: &Option<Disk>| known(disk.as_ref(), |disk| size(disk.free_bytes));
     [
         name(node).to_owned(),
         if node.ready { "yes" } else { "no" }.to_owned(),
         known(health, |health| health.broker_version.clone()),
-        known(health, |health| format!("{} of {}", size(health.memory_used), size(health.memory_limit))),
+        known(measured, |health| format!("{} of {}", size(health.memory_used), size(health.memory_limit))),
         known(health, |health| free(&health.data_disk)),
         known(health, |health| free(&health.state_disk)),
-        known(health, |health| if health.alarms.is_empty() { "none".to_owned() } else { health.alarms.join(", ") }),
+        known(measured, |health| if health.alarms.is_empty() { "none".to_owned() } else { health.alarms.join(", ") }),
     ]
 }

@@ -59,6 +59,7 @@ impl Broker for NodeHandle {
                     let ready_bytes = queue.depth.map_or(0, |depth| depth.ready_bytes + depth.unacknowledged_bytes);
                     queue.depth = seen.queue.and_then(|seen| seen.depth);
                     queue.depth.iter_mut().for_each(|depth| depth.ready_bytes = ready_bytes);
+                    queue.bytes_unknown = ready_bytes == 0 && queue.depth.is_some_and(|depth| depth.ready > 0);
                 }
             }
         }

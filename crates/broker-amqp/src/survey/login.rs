@@ -37,7 +37,7 @@ pub async fn read(api: &Management, vhost: &str) -> Result<Login, ApiError> {
     let (own, topics) = tokio::join!(api.get::<Rights>(&paths.0), api.get::<Vec<Rights>>(&paths.1));
     let permissions = match found(own)? {
         Some(Rights { configure, write, read, .. }) => Some(Permissions { configure, write, read }),
-        None => external_permissions(api, vhost).await?,
+        None => external_permissions(api, &login.name).await?,
     };
     let topic = |Rights { exchange, write, read, .. }| TopicPermission { exchange, write, read };
     let topic_permissions = found(topics)?.into_iter().flatten().map(topic).collect();
@@ -45,10 +45,8 @@ pub async fn read(api: &Management, vhost: &str) -> Result<Login, ApiError> {
 }
 
 /// Other backends list no patterns. What they refuse later fails that queue's move and leaves it whole.
-async fn external_permissions(api: &Management, vhost: &str) -> Result<Option<Permissions>, ApiError> {
+async fn external_permissions(api: &Management, user: &str) -> Result<Option<Permissions>, ApiError> {
     let all = || ".*".to_owned();
-    match api.get::<IgnoredAny>(&["exchanges", vhost, "amq.direct"]).await {
-        Err(ApiError::Denied(_)) => Ok(None),
-        outcome => outcome.map(|_| Some(Permissions { configure: all(), write: all(), read: all() })),
-    }
+    let is_external = found(api.get::<IgnoredAny>(&["users", user]).await)?.is_none();
+    Ok(is_external.then(|| Permissions { configure: all(), write: all(), read: all() }))
 }

@@ -48,10 +48,10 @@ impl Survey {
     pub(crate) async fn inventory(&self, name: &str, _other_vhosts: bool) -> Result<Inventory, ApiError> {
         let api = &*self.api;
         let (broker_version, login) = tokio::try_join!(api.broker_version(), login::read(api, name))?;
-        let description = if login::is_administrator(&login) { Some(vhost::describe(api, name).await?) } else { None };
-        let description = description.filter(|_| login.permissions.is_some());
+        // An administrator may read any virtual host, also without permissions on it.
+        let is_refused = !login::is_administrator(&login);
         let (login, abilities) = (Some(login), Some(AMQP_ABILITIES));
-        let Some(description) = description else {
+        if is_refused {
             let vhost = Some(Vhost { name: name.into(), ..Vhost::default() });
             return Ok(Inventory {
                 broker_version,
@@ -61,7 +61,8 @@ impl Survey {
                 access_refused: true,
                 ..Inventory::default()
             });
-        };
+        }
+        let description = vhost::describe(api, name).await?;
         let (vhost, clients, foreign_quorum_queues, links) = tokio::try_join!(
             vhost::read(api, name, description),
             clients::read(api, name),

@@ -72,7 +72,7 @@ impl Row {
 
     /// False for the stub that the broker gives for a queue that has stopped or crashed.
     pub fn is_whole(&self) -> bool {
-        self.exclusive.is_some()
+        self.node.is_some() || self.members.is_some()
     }
 
     /// For the answer to a request that gives the policy's name, if there is one.

@@ -103,10 +103,11 @@ fn plan_moves(host: &Host, findings: &mut Findings) -> (Selection, Work) {
     checks::login::check(host, &work.moves, findings);
     if !work.moves.is_empty() {
         checks::cluster::check_releases(host, findings);
-        checks::adapter::check(host, &mut work, findings);
+        checks::adapter::check(host, &work, findings);
         checks::fence::check(host, findings);
         checks::republishing::check(host, &work.moves, findings);
         checks::links::check_fragile(host, findings);
     }
+    work.keep_alive.retain(|_| host.abilities.keeps_queues_alive);
     (selection, work)
 }

@@ -1,6 +1,6 @@
 //! The system checks as they stand when the cluster is seen only through its management API.
 
-use quorate_proto::v1::{CheckStatus, Staging, SystemCheck};
+use quorate_proto::v1::{CheckStatus, SystemCheck};
 
 use super::host::Host;
 
@@ -48,9 +48,6 @@ fn why_unchecked(check: &str, host: &Host) -> Option<String> {
         },
         "cluster_health" | "active_alarms" | "memory_usage" | "shovel_plugin" => {
             healths.any(|health| health.memory_limit == 0).then_some(NO_STATISTICS)?
-        }
-        "disk_space" if host.options.staging() != Staging::Queue => {
-            "The spools of all nodes may share one disk, and their sum is not held against it."
         }
         "disk_space" => healths.any(|health| health.data_disk.is_none()).then_some(NO_STATISTICS)?,
         "closing_clients" | "live_consumers" if host.vhost.consumers_unknown => {

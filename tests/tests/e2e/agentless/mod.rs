@@ -5,3 +5,4 @@ mod crashes;
 mod migration;
 mod network;
 mod scene;
+mod survey;

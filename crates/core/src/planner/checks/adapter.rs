@@ -7,7 +7,7 @@ use crate::planner::declaration::{Settings, render};
 use crate::planner::findings::Findings;
 use crate::planner::host::Host;
 
-pub fn check(host: &Host, work: &mut Work, findings: &mut Findings) {
+pub fn check(host: &Host, work: &Work, findings: &mut Findings) {
     if host.options.fence() == Fence::Broker && !host.abilities.suspends_listeners {
         findings.add(causes::BROKER_FENCE.on("option", "--fence broker"));
     }
@@ -19,7 +19,6 @@ pub fn check(host: &Host, work: &mut Work, findings: &mut Findings) {
             let expiry = subject.now.setting("expires").map(render).unwrap_or_default();
             findings.add(subject.shows(&causes::MAY_EXPIRE).measured(format!("expires {expiry}")));
         }
-        work.keep_alive.clear();
     }
     if !host.abilities.counts_expiries && host.options.tolerance.is_none() {
         let timed = work.moves.iter().filter(|step| step.source.iter().any(|source| source.message_ttl));

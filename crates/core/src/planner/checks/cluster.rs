@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use quorate_proto::v1::{Abilities, Inventory, Node, SnapshotKind, Vhost};
 
+use super::login::not_administrator;
 use crate::planner::{
     causes::{self, Cause},
     declaration::CLASSIC,
@@ -41,7 +42,7 @@ fn is_unreadable(inventory: &Inventory, findings: &mut Findings) -> bool {
         }
     }
     if let Some(login) = inventory.login.as_ref().filter(|_| inventory.access_refused) {
-        findings.add(super::login::refusal(login));
+        findings.add(not_administrator(login).limit("administrator, for limits, permissions and global parameters"));
         return true;
     }
     if inventory.khepri_enabled == Some(true) && !abilities.needs_no_internals {

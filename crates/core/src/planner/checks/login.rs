@@ -17,7 +17,6 @@ const RIGHTS: [&str; 3] = ["configure", "write", "read"];
 const ALL: &[usize] = &[0, 1, 2];
 const WRITE: &[usize] = &[1];
 const READ: &[usize] = &[2];
-const NO_ACCESS: &str = "no access to the virtual host";
 /// Stands for the exchanges that a run declares for itself.
 const PRIVATE_EXCHANGE: &str = "quorate.*";
 
@@ -31,7 +30,7 @@ pub fn check(host: &Host, moves: &[Move], findings: &mut Findings) {
     }
     let refused = match &login.permissions {
         Some(permissions) => refused_resources(host, permissions, moves),
-        None => vec![NO_ACCESS.into()],
+        None => vec!["no access to the virtual host".into()],
     };
     for (cause, refused) in
         [(&causes::PERMISSIONS, refused), (&causes::TOPIC_PERMISSIONS, refused_topics(host, login, moves))]
@@ -43,15 +42,7 @@ pub fn check(host: &Host, moves: &[Move], findings: &mut Findings) {
     }
 }
 
-/// Why the login could not even read the virtual host.
-pub fn refusal(login: &Login) -> Observation {
-    match login.tags.iter().any(|tag| tag == "administrator") {
-        true => causes::PERMISSIONS.on("user", &login.name).measured(NO_ACCESS).limit(RIGHTS.join(", ")),
-        false => not_administrator(login).limit("administrator, for limits, permissions and global parameters"),
-    }
-}
-
-fn not_administrator(login: &Login) -> Observation {
+pub fn not_administrator(login: &Login) -> Observation {
     causes::NOT_ADMINISTRATOR.on("user", &login.name).measured(format!("tags [{}]", login.tags.join(", ")))
 }
 

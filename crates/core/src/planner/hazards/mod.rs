@@ -62,7 +62,10 @@ impl<'a> Hazards<'a> {
 
     fn of(&self, subject: &Subject, target: &Declaration) -> impl Iterator<Item = Observation> + use<> {
         let queue = subject.queue;
-        let is_silent = queue.depth.is_none() && !self.host.inventory.offline;
+        // Only statistics would show it now, and they may be off. It is counted behind the fence.
+        let is_counted_later =
+            queue.r#type == QUORUM && !self.host.abilities.counts_quorum_queues && !self.host.thresholds.admitted;
+        let is_silent = queue.depth.is_none() && !self.host.inventory.offline && !is_counted_later;
         let lags = subject.now.r#type == CLASSIC && !queue.unsynchronised.is_empty();
         let backlog = subject.messages().filter(|&count| count > 0 && target.number("message-ttl") == Some(0));
         let feed = self.feeds[subject.id];

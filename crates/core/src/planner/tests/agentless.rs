@@ -111,6 +111,16 @@ fn at_least_once_dead_lettering_blocks_only_the_way_back() {
 }
 
 #[test]
+fn a_quorum_queue_has_to_be_counted_only_behind_the_fence() {
+    let mut setup = loaded("3.13.7");
+    let moves = setup.plan().work.moves;
+    (setup.vhost.queues[0].r#type, setup.vhost.queues[0].depth) = ("quorum".into(), None);
+    let back = |thresholds| plan_rollback(&setup.taken(), &moves, &setup.options, &thresholds);
+    assert_eq!(back(setup.thresholds.clone()).moved(), ["orders"]);
+    assert_eq!(back(setup.thresholds.once_admitted()).codes(Severity::Blocker), ["depth-unknown"]);
+}
+
+#[test]
 fn a_missing_impersonator_tag_blocks_a_backlog_until_it_is_accepted() {
     let mut setup = needs_agents("impersonator-needed", |setup| setup.login().tags = vec!["administrator".into()]);
     setup.vhost.queues[0].bytes_unknown = true;
@@ -184,10 +194,15 @@ fn without_statistics_nothing_passes_or_reads_as_zero() {
 }
 
 #[test]
-fn a_spool_s_disk_is_not_checked() {
+fn one_directory_takes_the_spools_of_all_nodes() {
     let mut setup = loaded("3.13.7");
+    setup.queue("invoices", 10, json!({}));
     setup.options.set_staging(Staging::Spool);
-    assert_eq!(unchecked(&setup.plan()), ["disk_space"]);
+    let state_disk = Some(Disk { path: "/state".into(), free_bytes: 15_000, total_bytes: 15_000 });
+    (setup.health(2).shared_disk, setup.health(2).state_disk) = (false, state_disk);
+    assert_eq!(setup.blockers(), ["disk-space"]);
+    setup.vhost.queues.pop();
+    assert_eq!((setup.blockers(), unchecked(&setup.plan())), (vec![], vec![]));
 }
 
 #[test]
@@ -206,7 +221,6 @@ fn unknown_bytes_are_shown_as_such_and_block_only_under_a_new_limit() {
 fn a_login_that_cannot_read_the_virtual_host_is_told_what_it_lacks() {
     let mut setup = outside("3.13.7");
     (setup.inventory.access_refused, setup.login().permissions) = (true, None);
-    assert_eq!(setup.blockers(), ["permissions"]);
     setup.login().tags = vec!["monitoring".into()];
     assert_eq!(setup.blockers(), ["not-administrator"]);
     assert!(setup.plan().plan.checks.iter().all(|check| check.status() != CheckStatus::Passed));
