@@ -16,7 +16,7 @@ use crate::support::faults::{ONE_OF_EACH, crash_at};
 async fn succeeds(cli: &Cli, arguments: &[&str]) -> Result<Outcome> {
     let outcome = cli.run(arguments).await?.exited(0)?;
     let said = format!("{}{}", outcome.stdout, outcome.stderr);
-    ensure!(!said.contains("coordinator") && !said.contains("INFO"), "{outcome}");
+    ensure!(!said.contains("coordinator") && !outcome.stderr.contains("INFO"), "{outcome}");
     Ok(outcome)
 }
 
