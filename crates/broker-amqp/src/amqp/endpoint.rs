@@ -33,6 +33,8 @@ pub struct Endpoint {
 
 #[derive(Deserialize)]
 struct Overview {
+    /// Shown only to a login that may monitor.
+    #[serde(default)]
     node: String,
     #[serde(default)]
     listeners: Vec<Listener>,

@@ -1,5 +1,7 @@
 //! A node's health, from its statistics. Its settings do not show there.
 
+use std::collections::BTreeSet;
+
 use quorate_core::planner::parse_release;
 use quorate_proto::v1::{Disk, NodeHealth};
 use serde::Deserialize;
@@ -7,8 +9,8 @@ use serde_json::Value as Json;
 
 use crate::management::{ApiError, Management, found};
 
-const COLUMNS: &str = "columns=running,being_drained,applications,partitions,db_dir,disk_free,disk_free_limit,\
-                       disk_free_alarm,mem_used,mem_limit,mem_alarm";
+const COLUMNS: &str = "columns=running,being_drained,applications,enabled_plugins,partitions,db_dir,disk_free,\
+                       disk_free_limit,disk_free_alarm,mem_used,mem_limit,mem_alarm";
 
 /// A figure is text where its monitor is off, and all are missing where statistics are.
 #[derive(Default, Deserialize)]
@@ -17,6 +19,7 @@ struct Row {
     running: bool,
     being_drained: bool,
     applications: Vec<Application>,
+    enabled_plugins: Vec<String>,
     partitions: Vec<String>,
     db_dir: String,
     disk_free: Json,
@@ -44,7 +47,9 @@ pub async fn read(api: &Management, node: &str) -> Result<NodeHealth, ApiError> 
     let is_3_13 = matches!(parse_release(&broker_version), Some([3, 13, _]));
     let death_counts_restart = is_3_13 && death_counts_restart(api).await?;
     let alarms = [("memory", row.mem_alarm), ("disk", row.disk_free_alarm)].into_iter().filter(|(_, is_on)| *is_on);
+    // Those that run can be as they were in mid-boot, and those that are enabled leave out what they depend on.
     let applications = row.applications.into_iter().map(|application| application.name);
+    let plugins: BTreeSet<_> = applications.chain(row.enabled_plugins).collect();
     let (memory_used, memory_limit) = row.mem_used.as_u64().zip(row.mem_limit.as_u64()).unwrap_or_default();
     Ok(NodeHealth {
         broker_version,
@@ -55,7 +60,7 @@ pub async fn read(api: &Management, node: &str) -> Result<NodeHealth, ApiError> 
         alarms: alarms.map(|(name, _)| name.into()).collect(),
         partitions: row.partitions,
         in_maintenance: row.being_drained,
-        plugins: applications.filter(|name| name.starts_with("rabbitmq_")).collect(),
+        plugins: plugins.into_iter().filter(|name| name.starts_with("rabbitmq_")).collect(),
         death_counts_restart,
         from_outside: true,
         ..NodeHealth::default()

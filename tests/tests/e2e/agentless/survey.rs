@@ -12,9 +12,13 @@ use tokio::runtime::Runtime;
 
 use crate::runner::{BINARIES, shared};
 
+/// The usual login lacks the impersonator tag, as on a hosted broker.
+const UNTAGGED: &str = "--accept=impersonator-needed";
+
 async fn plan(cli: &Cli, host: &Vhost, options: &[&str]) -> Result<Plan> {
-    let outcome =
-        cli.run(&[&["check", "--json", "--staging", "queue", "--vhost", &host.name], options].concat()).await?;
+    let outcome = cli
+        .run(&[&["check", "--json", UNTAGGED, "--staging", "queue", "--vhost", &host.name], options].concat())
+        .await?;
     let plan = serde_json::from_value::<CheckResponse>(outcome.json()?)?.plans.pop().context("there is no plan")?;
     outcome.exited(if plan.ready { 0 } else { 3 }).map(|_| plan)
 }
@@ -96,7 +100,9 @@ fn the_plan_agrees_with_that_of_the_agents() {
                 ensure!(same == Vec::from_iter(&inside.findings), "{:#?} and {:#?}", inside.findings, outside.findings);
                 let extra = extra.iter().map(|Finding { code, samples, .. }| format!("{code} {}", samples[0].name));
                 let extra: Vec<_> = extra.filter(|line| !line.ends_with(" plain")).collect();
-                ensure!(extra == ["not-amqp priced", "hash-ring hashed", "not-kept-alive brief"], "{extra:?}");
+                let expected =
+                    ["not-amqp priced", "hash-ring hashed", "not-kept-alive brief", "impersonator-needed capped"];
+                ensure!(extra == expected, "{extra:?}");
 
                 let rows = |plan: &Plan| {
                     let rows = plan.queues.iter().filter(|queue| !["priced", "hashed"].contains(&&*queue.name));
@@ -158,7 +164,7 @@ fn bindings_keep_the_types_of_their_arguments() {
         let list = format!(r#"io:format("~w", [lists:sort(rabbit_binding:list(<<{:?}>>))])."#, host.name);
         let before = cluster.nodes[0].eval(&list).await?;
 
-        cluster.broker_cli().run(&["migrate", "--yes", "--vhost", &host.name]).await?.exited(0)?;
+        cluster.broker_cli().run(&["migrate", "--yes", UNTAGGED, "--vhost", &host.name]).await?.exited(0)?;
         assert_eq!(cluster.nodes[0].eval(&list).await?, before);
         host.expect("orders", "quorum", &messages).await
     });
@@ -269,7 +275,7 @@ fn two_thousand_queues_are_checked_in_three_seconds() {
         host.publish("", &backlog("queue-0", 10, 100)).await?;
         // Other work on the machine can slow any one try.
         eventually("a check of under three seconds", async || {
-            let arguments = ["check", "--json", "--include-unmirrored", "--vhost", &host.name];
+            let arguments = ["check", "--json", UNTAGGED, "--include-unmirrored", "--vhost", &host.name];
             let outcome = cluster.broker_cli().run(&arguments).await?.exited(0)?;
             eprintln!("the check took {:?}", outcome.took);
             ensure!(outcome.json()?["plans"][0]["totals"]["migrating"] == 2000, "some queues are missing");
@@ -323,7 +329,7 @@ fn rabbitmq_4_without_statistics_says_what_is_unknown() -> Result<()> {
         ensure!(!nodes.stdout.contains("0 B of"), "{nodes}");
 
         client.close().await?;
-        cli.run(&["migrate", "--yes", "--skip-unsuitable", "--vhost", &host.name]).await?.exited(0)?;
+        cli.run(&["migrate", "--yes", UNTAGGED, "--skip-unsuitable", "--vhost", &host.name]).await?.exited(0)?;
         assert_eq!(host.queue("orders").await?["type"], "quorum");
         cli.run(&["rollback", "--yes"]).await?.exited(0)?;
         host.expect("orders", "classic", &messages).await
