@@ -47,7 +47,7 @@ async fn vary(cluster: &Cluster, host: &Vhost) -> Result<()> {
     )
     .await?;
     host.policy("single", "^plain", "queues", 1, json!({"message-ttl": 600_000})).await?;
-    let operator = json!({"pattern": "^capped|^done", "apply-to": "queues", "definition": {"max-length": 20}});
+    let operator = json!({"pattern": "^capped|^done", "apply-to": "queues", "definition": {"max-length": 80}});
     host.management.put(&["operator-policies", &host.name, "ceiling"], operator).await?;
     for (queue, count) in [("orders", 40), ("capped", 5), ("plain", 3), ("read", 0), ("hashed", 0), ("priced", 0)] {
         host.load(queue, count, 100).await?;
@@ -317,21 +317,23 @@ fn rabbitmq_4_without_statistics_says_what_is_unknown() -> Result<()> {
         let client = host.connect().await?;
         client.bind("orders", "amq.headers", "", table([("size", AMQPValue::ShortInt(3))])).await?;
         let cli = cluster.broker_cli();
+        // Without statistics the broker lists no listeners.
+        let amqp = &format!("--amqp-url=amqp://127.0.0.1:{}", host.ports[0].amqp);
 
-        let plan = plan(&cli, &host, &[]).await?;
+        let plan = plan(&cli, &host, &[amqp]).await?;
         assert_eq!(codes(&plan, Severity::Blocker), ["two-priorities"]);
         assert_eq!(codes(&plan, Severity::Warning), ["gains-delivery-limit", "gains-priorities"]);
         assert_eq!((plan.queues[0].messages, plan.queues[0].bytes), (Some(5), None));
         for check in ["disk_space", "active_alarms", "memory_usage", "live_consumers", "message_size"] {
             ensure!(unchecked(&plan).contains(&check), "{:#?}", plan.checks);
         }
-        let nodes = cli.run(&["nodes"]).await?.exited(0)?.says("4.2.5")?;
+        let nodes = cli.run(&["nodes", amqp]).await?.exited(0)?.says("4.2.5")?;
         ensure!(!nodes.stdout.contains("0 B of"), "{nodes}");
 
         client.close().await?;
-        cli.run(&["migrate", "--yes", UNTAGGED, "--skip-unsuitable", "--vhost", &host.name]).await?.exited(0)?;
+        cli.run(&["migrate", "--yes", amqp, UNTAGGED, "--skip-unsuitable", "--vhost", &host.name]).await?.exited(0)?;
         assert_eq!(host.queue("orders").await?["type"], "quorum");
-        cli.run(&["rollback", "--yes"]).await?.exited(0)?;
+        cli.run(&["rollback", "--yes", amqp]).await?.exited(0)?;
         host.expect("orders", "classic", &messages).await
     })
 }
