@@ -1,12 +1,13 @@
 //! Another machine finishes the run of a command that was killed.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::select_all;
 use quorate_engine::failpoints::{AGENT, COORDINATOR};
-use quorate_tests::{Cluster, Launch, Message, Vhost, ensure_same, eventually};
+use quorate_tests::{Cluster, Damage, Launch, Message, Vhost, ensure_same, eventually};
 use tokio::time::sleep;
 
 use super::scene::{self, MIGRATOR, SHOP, Scene, ends_with};
@@ -14,9 +15,20 @@ use crate::runner::shared;
 use crate::support::faults::{ONE_OF_EACH, crash_at};
 
 #[test]
-fn at_every_failpoint_with_the_state_directory_lost() {
+fn at_every_failpoint_of_the_driver() {
+    with_the_state_directory_lost(&COORDINATOR);
+}
+
+#[test]
+fn at_every_failpoint_of_the_mover() {
+    // Only the probe has this one.
+    let failpoints = AGENT.into_iter().filter(|&failpoint| failpoint != "agent.channel.opening");
+    with_the_state_directory_lost(&failpoints.chain(["agent.drain.acknowledged"]).collect::<Vec<_>>());
+}
+
+fn with_the_state_directory_lost(failpoints: &[&str]) {
     shared(async |cluster| {
-        for failpoint in [&COORDINATOR[..], &AGENT, &["agent.drain.acknowledged"]].concat() {
+        for failpoint in failpoints {
             eprintln!("{failpoint}");
             let scene = Scene::load(cluster, &ONE_OF_EACH).await?;
             let mut first = scene.migrate(cluster, &[], &crash_at(Launch::new(), failpoint))?;
@@ -78,21 +90,21 @@ impl Hammer {
         }
     }
 
-    fn judge(&self, found: &[Message]) -> Result<()> {
+    /// Gives how many of its messages are repeats.
+    fn judge(&self, found: &[Message]) -> Result<usize> {
         let number = |body: &[u8]| str::from_utf8(body).ok()?.strip_prefix(self.login.0)?.trim().parse::<u64>().ok();
         let mut numbers: Vec<_> = found.iter().filter_map(|message| number(&message.body)).collect();
         ensure!(!self.confirmed.is_empty(), "{} never got through to {}", self.login.0, self.queue);
-        let all = numbers.len();
-        let distinct: std::collections::BTreeSet<_> = numbers.iter().copied().collect();
-        ensure!(distinct.len() == all, "{} repeats some of {numbers:?}", self.queue);
+        let (all, mut seen) = (numbers.len(), HashSet::new());
+        numbers.retain(|&number| seen.insert(number));
         numbers.retain(|number| self.confirmed.contains(number));
         ensure!(numbers == self.confirmed, "{} confirmed {:?}, and has {numbers:?}", self.queue, self.confirmed);
-        Ok(())
+        Ok(all - seen.len())
     }
 }
 
-/// One run, of which each command gets a little further, and some die while they get back in.
-async fn crash_again_and_again(cluster: &Cluster, scene: &Scene) -> Result<()> {
+/// One run, of which each command gets a little further.
+async fn crash_again_and_again(cluster: &Cluster, scene: &Scene) -> Result<usize> {
     let crash = |failpoint| crash_at(Launch::new(), failpoint);
     ends_with(&mut scene.migrate(cluster, &[], &crash("coordinator.fenced"))?, None).await?;
     for failpoint in ["agent.drain.acknowledged", "agent.swap.deleted", "agent.refill.chunk", "coordinator.verified"] {
@@ -100,19 +112,42 @@ async fn crash_again_and_again(cluster: &Cluster, scene: &Scene) -> Result<()> {
         let mut command = scene.start(cluster, failpoint, &["resume"], &crash(failpoint))?;
         ends_with(&mut command, None).await?;
         command.destroy()?;
-        if failpoint == "agent.swap.deleted" {
-            let mut entering = scene.start(cluster, "entering", &["resume"], &crash("agent.refill.chunk"))?;
-            while entering.is_running() && scene.backlogs.host.is_fenced().await? {}
-            entering.kill();
-            eprintln!("killed with the limit raised: {}", !scene.backlogs.host.is_fenced().await?);
-            sleep(Duration::from_secs(1)).await;
-        }
     }
-    ends_with(&mut scene.start(cluster, "last", &["resume"], &Launch::new())?, Some(0)).await
+    ends_with(&mut scene.start(cluster, "last", &["resume"], &Launch::new())?, Some(0)).await.map(|()| 0)
+}
+
+/// Nobody can tell who came and went while the limit stayed raised, so the next command puts the queues back, and
+/// says how many messages that may repeat.
+async fn die_while_getting_back_in(cluster: &Cluster, scene: &Scene) -> Result<usize> {
+    let host = &scene.backlogs.host;
+    ends_with(&mut scene.migrate(cluster, &[], &crash_at(Launch::new(), "agent.swap.deleted"))?, None).await?;
+    let mut entering =
+        scene.start(cluster, "entering", &["resume"], &crash_at(Launch::new(), "agent.swap.declared"))?;
+    while entering.is_running() && host.is_fenced().await? {}
+    entering.kill();
+    sleep(Duration::from_secs(1)).await;
+    let mut admitted = 0;
+    // The kill can come just after the limit is back.
+    if !host.is_fenced().await? {
+        let run = scene::cli(cluster).run(&["resume", "--json"]).await?.exited(4)?.says("fence-lifted")?.json()?;
+        admitted = run["counts"]["possibly_repeated_messages"].to_string().trim_matches('"').parse()?;
+        host.synchronised().await?;
+    }
+    ends_with(&mut scene.start(cluster, "last", &["resume"], &Launch::new())?, Some(0)).await.map(|()| admitted)
 }
 
 #[test]
 fn while_applications_hammer_the_host_some_with_the_same_login() {
+    hammered(crash_again_and_again);
+}
+
+#[test]
+fn while_it_gets_back_in_and_applications_hammer_the_host() {
+    hammered(die_while_getting_back_in);
+}
+
+/// `commands` gives how many messages may be repeated.
+fn hammered(commands: impl AsyncFnOnce(&Cluster, &Scene) -> Result<usize>) {
     shared(async |cluster| {
         let scene = Scene::load(cluster, &ONE_OF_EACH).await?;
         let (host, queues) = (&scene.backlogs.host, &scene.backlogs.queues);
@@ -122,20 +157,32 @@ fn while_applications_hammer_the_host_some_with_the_same_login() {
                 hammers.push(Hammer { node, login, queue: backlog.queue.clone(), sent: 0, confirmed: Vec::new() });
             }
         }
-        tokio::select! {
+        let admitted = tokio::select! {
             (never, ..) = select_all(hammers.iter_mut().map(|hammer| Box::pin(hammer.run(host)))) => match never {},
-            crashed = crash_again_and_again(cluster, &scene) => crashed?,
-        }
+            ended = commands(cluster, &scene) => ended?,
+        };
 
         scene.expect_tidy().await?;
         eventually("the topology", async || scene.backlogs.expect_topology().await).await?;
         assert_eq!(scene.backlogs.count("quorum").await?, queues.len());
+        let mut repeated = 0;
         for backlog in queues {
-            let found = host.take_all(&backlog.queue).await?;
-            let (old, new) = found.split_at(backlog.messages.len().min(found.len()));
-            ensure_same(&backlog.messages, old)?;
-            hammers.iter().filter(|hammer| hammer.queue == backlog.queue).try_for_each(|hammer| hammer.judge(new))?;
+            let mut found = host.take_all(&backlog.queue).await?;
+            let old = found.iter().take_while(|message| message.properties.message_id().is_some()).count();
+            let new = found.split_off(old);
+            let damage = Damage::between(&backlog.messages, &found);
+            ensure!(damage.lost == 0, "{} has {damage:?}", backlog.queue);
+            if admitted == 0 {
+                ensure_same(&backlog.messages, &found)?;
+            }
+            repeated +=
+                damage.duplicated + new.iter().filter(|message| message.properties.message_id().is_some()).count();
+            for hammer in hammers.iter().filter(|hammer| hammer.queue == backlog.queue) {
+                repeated += hammer.judge(&new)?;
+            }
         }
+        eprintln!("{repeated} repeated, of {admitted} admitted");
+        ensure!(repeated <= admitted, "{repeated} messages are repeated, and the run admitted to {admitted}");
         Ok(())
     });
 }
