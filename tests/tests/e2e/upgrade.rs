@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use lapin::types::AMQPValue;
 use quorate_proto::v1::RunStatus;
-use quorate_tests::{Backlog, Backlogs, Binaries, Cluster, Launch, Message, Vhost, backlog, eventually, table, text};
+use quorate_tests::{
+    Backlog, Backlogs, Binaries, Cluster, Launch, Message, PASSWORD, USERNAME, Vhost, backlog, eventually, table, text,
+};
+use serde_json::json;
 
 use crate::runner::{BINARIES, shared};
 use crate::support::STAGES;
@@ -76,12 +79,22 @@ async fn load_every_kind(cluster: &mut Cluster) -> Result<Backlogs> {
 /// Starts the old programs with no state, since they refuse today's journals.
 async fn install_old(cluster: &mut Cluster, coordinator: &Launch) -> Result<()> {
     cluster.replace_programs(&OLD);
+    set_tags(cluster, "administrator,impersonator").await?;
     cluster.quorate_processes().try_for_each(|process| process.destroy())?;
     cluster.relaunch(coordinator, &Launch::new()).await
 }
 
-/// Gives the old programs a command, kills them once every agent is at a failpoint, and puts today's in their place.
-/// Those are not started yet.
+/// Kills the old programs, and puts today's in their place without starting them. Only the old need to impersonate.
+async fn install_todays(cluster: &mut Cluster) -> Result<()> {
+    cluster.replace_programs(&BINARIES);
+    set_tags(cluster, "administrator").await
+}
+
+async fn set_tags(cluster: &Cluster, tags: &str) -> Result<()> {
+    cluster.management().put(&["users", USERNAME], json!({"password": PASSWORD, "tags": tags})).await
+}
+
+/// Gives the old programs a command, and replaces them once every agent is at a failpoint.
 async fn kill_old_at(cluster: &mut Cluster, coordinator: &Launch, failpoint: &str, command: &[&str]) -> Result<()> {
     let (action, times) = if failpoint.ends_with(".chunk") { ("1*off->pause", 2) } else { ("pause", 1) };
     // None may die before all are there, since the others need it for their copies.
@@ -90,8 +103,7 @@ async fn kill_old_at(cluster: &mut Cluster, coordinator: &Launch, failpoint: &st
     for agent in &cluster.agents {
         agent.reached(failpoint, times).await?;
     }
-    cluster.replace_programs(&BINARIES);
-    Ok(())
+    install_todays(cluster).await
 }
 
 /// Has the old programs migrate every kind of backlog, up to a failpoint.
@@ -266,7 +278,7 @@ fn an_old_run_is_rolled_back_whichever_release_begins_the_rollback() {
                 kill_old_at(cluster, &small_budget(), "agent.swap.deleted", &["rollback"]).await?;
                 expect_deleted(&backlogs.host).await?;
             } else {
-                cluster.replace_programs(&BINARIES);
+                install_todays(cluster).await?;
                 cluster.relaunch(&small_budget(), &Launch::new()).await?;
                 cluster.quorate(&["rollback", "--yes"]).await?.exited(0)?;
             }
