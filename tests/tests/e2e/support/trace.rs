@@ -7,9 +7,9 @@ use anyhow::Result;
 use quorate_tests::{Cluster, Launch, tool};
 use tempfile::TempDir;
 
-/// How strace prints the start of these method frames, from their length on.
-const BASIC_ACK: &str = r"\x00\x00\x00\x0d\x00\x3c\x00\x50";
-const QUEUE_DELETE: &str = r"\x00\x32\x00\x28\x00\x00";
+/// How strace prints the probe's packets: the start of an acknowledgement up to its count, and part of a deletion.
+const ACKNOWLEDGEMENT: &str = r#""\x00\x00\x00\x09", iov_len=4}, {iov_base="A", iov_len=1}, {iov_base=""#;
+const DELETION: &str = r#"\"if_empty\":"#;
 
 pub struct Trace(TempDir);
 
@@ -46,7 +46,7 @@ impl Trace {
         let delay = format!("inject=fdatasync:delay_enter={}", delay_milliseconds * 1000);
         // A file for each thread, so that no line is cut in two; not the programs that the process starts.
         let options = ["-D", "-ff", "-b", "execve", "-qq", "-y", "-x", "-ttt", "-T", "-o", &output];
-        let calls = ["-e", "trace=write,sendto,fsync,fdatasync", "-e", &delay];
+        let calls = ["-e", "trace=write,writev,sendto,fsync,fdatasync", "-e", &delay];
         Ok(Launch::new().through(tool("strace")?, &[&options[..], &calls].concat()))
     }
 
@@ -77,10 +77,10 @@ impl Calls {
                 "write" => spool.writes.push((end, result)),
                 _ => spool.syncs.push((start, end)),
             }
-        } else if let Some((_, tag)) = arguments.split_once(BASIC_ACK) {
+        } else if let Some((_, tag)) = arguments.split_once(ACKNOWLEDGEMENT) {
             let tag = usize::from_str_radix(tag.replace(r"\x", "").get(..16)?, 16).ok()?;
             self.releases.push((start, Release::Acknowledged(tag)));
-        } else if arguments.contains(QUEUE_DELETE) {
+        } else if arguments.contains(DELETION) {
             self.releases.push((start, Release::Deleted));
         }
         Some(())
