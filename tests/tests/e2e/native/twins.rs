@@ -125,12 +125,8 @@ impl Scene {
         // Only HTTP shows a routing key of any length.
         let all = json!({"count": KINDS, "ackmode": "ack_requeue_false", "encoding": "auto"});
         let found = self.host.management.post(&["queues", &self.host.name, queue, "get"], all).await?;
-        let mut deliveries: Vec<Value> = serde_json::from_value(found)?;
+        let deliveries: Vec<Value> = serde_json::from_value(found)?;
         ensure!(deliveries.len() == KINDS - 1, "{queue} held {}", brief(&json!(deliveries)));
-        for delivery in &mut deliveries {
-            // A quorum queue counts deliveries, the first one too.
-            delivery["properties"]["headers"].as_object_mut().and_then(|headers| headers.remove("x-delivery-count"));
-        }
         Ok(deliveries)
     }
 
