@@ -21,6 +21,8 @@ use crate::system::Process;
 const POLL: Duration = Duration::from_millis(200);
 /// Time enough for an idle coordinator to catch up with its agents, and they with it.
 const CATCHING_UP: Duration = Duration::from_secs(7);
+/// So many commands must be enough once nothing goes wrong any more.
+const MAX_TRIES: usize = 3;
 
 pub async fn conduct(world: &Arc<World>) -> Verdict {
     Process::ALL.into_iter().for_each(|process| world.start(process));
@@ -31,43 +33,44 @@ pub async fn conduct(world: &Arc<World>) -> Verdict {
         let Some((run, queues)) = next_stop(world).await else { return judge::others(world) };
         world.note(|| format!("the run has stopped: {:?} {}", run.status(), run.error));
         world.course().record.count("Stops", format_args!("{:?}", run.status()));
-        let (status, error, is_back) = (run.status(), run.error.clone(), run.rolling_back);
-        let is_worth_resuming = !run.next_command.is_empty();
-        stops.push(Stop { run, queues });
-        if world.course().record.has(Mishap::OperatorDeletesTheVhost) && status != RunStatus::RollbackPending {
+        if world.course().record.has(Mishap::OperatorDeletesTheVhost) && run.status() != RunStatus::RollbackPending {
             return judge::others(world);
         }
+        stops.push(Stop { run: run.clone(), queues });
         judge::stop(world, &stops)?;
 
-        mishaps.push(world.course().record.mishaps.len());
-        let verb = match status {
-            RunStatus::Completed if world.scene.rolls_back && !is_back => Verb::Rollback,
-            RunStatus::Completed | RunStatus::RollbackCompleted => return judge::end(world, &stops),
-            _ if mishaps.ends_with(&[mishaps[mishaps.len() - 1]; 4]) => {
-                return Err(format!("with nothing wrong any more, the run still ends {status:?}: {error}"));
-            }
-            // Its queues are whole and of their old type, and one differs from its plan in a way that it has told.
-            RunStatus::Failed if is_back && !is_worth_resuming => return judge::end(world, &stops),
-            _ if !is_worth_resuming || world.course().dice.percent(25) => Verb::Rollback,
-            _ => Verb::Resume,
-        };
-        if error.contains("has lost its members") && status == RunStatus::RollbackPending {
-            world.cluster.state().delete_dead_queues();
+        let so_far = world.course().record.mishaps.len();
+        let tries = mishaps.iter().filter(|&&then| then == so_far).count();
+        mishaps.push(so_far);
+        let Some(next) = next_command(world, &run, tries) else { return judge::end(world, &stops) };
+        if tries == MAX_TRIES {
+            return Err(format!("with nothing wrong any more, the run still ends {:?}: {}", run.status(), run.error));
         }
-        // Nothing is excused for this: it must have been a stage whose messages were put back.
-        let discard_stages =
-            error.contains("the stage is damaged") && mishaps.ends_with(&[mishaps[mishaps.len() - 1]; 2]);
-        world.course().record.has_discarded |= discard_stages;
-        world.note(|| format!("the operator asks for a {verb:?}"));
-        world.course().record.count("Commands", format_args!("{verb:?}"));
-        // One that does not get through is asked for again at the same stop.
-        if !matches!(
-            command(world, Command { verb: verb.into(), discard_stages, ..Command::default() }).await,
-            Some(Ok(()))
-        ) {
-            world.note(|| "it does not get through".into());
-        }
+        world.note(|| format!("the operator asks for a {:?}", next.verb()));
+        world.course().record.count("Commands", format_args!("{:?}", next.verb()));
+        // One that does not get through leaves the run at the same stop.
+        command(world, next).await;
     }
+}
+
+/// None once the run is finished or undone. `tries` counts the commands since the last mishap.
+fn next_command(world: &World, run: &Run, tries: usize) -> Option<Command> {
+    let course = &mut *world.course();
+    let verb = match run.status() {
+        RunStatus::Completed if world.scene.rolls_back => Verb::Rollback,
+        RunStatus::Completed | RunStatus::RollbackCompleted => return None,
+        // A queue has moved, and differs from its plan in a way that no resume changes.
+        _ if run.next_command.is_empty() && run.rolling_back => return None,
+        _ if run.next_command.is_empty() || course.dice.percent(25) => Verb::Rollback,
+        _ => Verb::Resume,
+    };
+    // Both are what the manual or the error says to do, and the judge excuses no loss for them.
+    if run.error.contains("has lost its members") && run.status() == RunStatus::RollbackPending {
+        world.cluster.state().delete_dead_queues();
+    }
+    let discard_stages = run.error.contains("the stage is damaged") && tries > 0;
+    course.record.has_discarded |= discard_stages;
+    Some(Command { verb: verb.into(), discard_stages, ..Command::default() })
 }
 
 async fn command(world: &World, command: Command) -> Option<Result<(), Refusal>> {

@@ -1,5 +1,7 @@
 //! The evidence.
 
+use std::cell::RefCell;
+
 use quorate_proto::v1::{QueueProgress, Run};
 
 use crate::cluster::{Queue, State};
@@ -26,6 +28,8 @@ pub struct Case<'a> {
     pub applications: &'a Applications,
     /// Oldest first.
     pub stops: &'a [Stop],
+    /// The known ones that were met with.
+    pub shortfalls: RefCell<Vec<&'static str>>,
 }
 
 impl Case<'_> {

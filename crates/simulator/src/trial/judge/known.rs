@@ -1,47 +1,65 @@
-//! Where Quorate is known to fall short of a guarantee. The judge lets these pass, and none of them excuses a loss.
+//! Where Quorate is known to fall short of a guarantee. The judge asks here last, lets these pass, and counts them. None
+//! of them excuses a loss.
 
 use super::case::Case;
 use crate::cluster::Message;
 use crate::trial::mishaps::Mishap;
 use crate::trial::scene::Fixture;
 
-/// How many repeats may go unreported after a broker's death. A drain that goes by the queue's depth takes a message
-/// that expired unread for one that was acknowledged, unless it has staged one with a TTL. And what a failover brings
-/// back after a drain has ended can be dead-lettered before anything looks at the queue again.
-pub fn unreported_repeats(case: &Case) -> u64 {
-    if case.brokers_died() { case.state.expired_unannounced + case.state.returned_to_expire } else { 0 }
+impl Case<'_> {
+    fn tolerates(&self, shortfall: &'static str, applies: bool) -> bool {
+        self.shortfalls.borrow_mut().extend(applies.then_some(shortfall));
+        applies
+    }
+
+    /// After work by hand on several agents a coordinator takes one agent's journal, which lacks the others' work.
+    fn has_stale_journal(&self) -> bool {
+        self.record.agents_used_by_hand.len() > 1
+    }
+
+    /// It matters most if the coordinator then has to go on from that journal.
+    fn has_lost_track(&self) -> bool {
+        self.has_stale_journal() && (self.record.was_cut_short_by_hand || self.has_kept_by_hand())
+    }
+
+    fn has_kept_by_hand(&self) -> bool {
+        self.record.has(Mishap::OperatorRescues) && self.scene.queues.iter().any(|queue| self.was_kept(&queue.name))
+    }
 }
 
-/// A classic queue that fails over just after its release has its plug back, and a client that is let in during a
-/// refill, by a lifted fence or a forced reopening, finds the plug at the head.
+/// After a broker's death, a drain that goes by the queue's depth takes a message that expired unread for one that was
+/// acknowledged, unless it has staged one with a TTL. And what a failover brings back once a drain has ended can be
+/// dead-lettered before anything looks at the queue again.
+pub fn hides_repeats(case: &Case, unreported: u64) -> bool {
+    let by_expiry = case.state.expired_unannounced + case.state.returned_to_expire;
+    case.tolerates("repeats that expiry hid", case.brokers_died() && unreported <= by_expiry) || has_stale_figures(case)
+}
+
+/// A classic queue that fails over just after its release has its plug back. A client that is let in during a refill,
+/// by a lifted fence or a forced reopening, finds the plug at the head.
 pub fn lets_a_plug_out(case: &Case, plug: &Message) -> bool {
-    let were_let_in = case.record.has(Mishap::OperatorLiftsTheFence) || has_kept_by_hand(case);
-    (plug.redelivered && case.brokers_died()) || were_let_in || has_lost_track(case)
+    let were_let_in = case.record.has(Mishap::OperatorLiftsTheFence) || case.has_kept_by_hand();
+    let came_back = plug.redelivered && case.brokers_died();
+    case.tolerates("a plug that reached a client", came_back || were_let_in || case.has_lost_track())
 }
 
 /// A queue with a TTL of its own is filled only in the release, when its feeders are released too. Their dead letters can
 /// then come before its backlog, and get the marks that were meant for that. So can those that a later binding causes.
 pub fn marks_the_wrong_messages(case: &Case, queue: &Fixture) -> bool {
     let is_overtaken = queue.settings.message_ttl_ms.is_some() || case.record.has(Mishap::OperatorBinds);
-    is_overtaken && case.scene.is_fed(&queue.name)
+    case.tolerates("marks that dead letters took", is_overtaken && case.scene.is_fed(&queue.name))
 }
 
-/// After work by hand on several agents a coordinator takes one agent's journal, whose figures lack the others' work.
 pub fn has_stale_figures(case: &Case) -> bool {
-    case.record.agents_used_by_hand.len() > 1
+    case.tolerates("stale figures after work by hand", case.has_stale_journal())
 }
 
-/// If one of those commands was cut short too, or a stage was kept, the coordinator goes on from that journal without
-/// knowing what the other agents have done. Messages may be repeated.
-pub fn has_lost_track(case: &Case) -> bool {
-    has_stale_figures(case) && (case.record.was_cut_short_by_hand || has_kept_by_hand(case))
+pub fn repeats_by_hand(case: &Case) -> bool {
+    case.tolerates("repeats after work by hand", case.has_lost_track())
 }
 
 /// A coordinator does not remove the temporary queues of moves that a reopening by hand ended before it was cut short.
 pub fn leaves_a_stage(case: &Case) -> bool {
-    has_lost_track(case) || (case.record.was_cut_short_by_hand && !case.record.was_reopened_by_hand)
-}
-
-fn has_kept_by_hand(case: &Case) -> bool {
-    case.record.has(Mishap::OperatorRescues) && case.scene.queues.iter().any(|queue| case.was_kept(&queue.name))
+    let was_handed_back = case.record.was_cut_short_by_hand && !case.record.was_reopened_by_hand;
+    case.tolerates("a stage left after work by hand", was_handed_back || case.has_lost_track())
 }

@@ -53,7 +53,7 @@ impl Case<'_> {
             self.scene.queue(&sent.queue).is_some_and(|queue| !queue.can_expire() && queue.feeds().is_none());
         let has_clients = self.scene.is_early() || self.was_kept(&sent.queue);
         let depth_counts = is_still && !self.scene.is_fed(&sent.queue) && !has_clients;
-        self.was_meddled_with() || known::has_lost_track(self) || (self.brokers_died() && !depth_counts)
+        self.was_meddled_with() || (self.brokers_died() && !depth_counts) || known::repeats_by_hand(self)
     }
 }
 
@@ -80,7 +80,7 @@ pub fn repeats_are_allowed(case: &Case) -> Verdict {
     let run = case.stops.last().map(|stop| &stop.run);
     let counts = run.into_iter().flat_map(|run| [run.counts, run.migration.as_ref().and_then(|it| it.counts)]);
     let reported: u64 = counts.flatten().map(|counts| counts.possibly_repeated_messages).sum();
-    let is_within = repeats <= reported + known::unreported_repeats(case) || known::has_stale_figures(case);
+    let is_within = repeats <= reported || known::hides_repeats(case, repeats - reported);
     require!(is_within, "{repeats} messages are repeated, and at most {reported} are reported");
     Ok(())
 }

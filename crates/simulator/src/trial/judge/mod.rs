@@ -8,16 +8,22 @@ mod order;
 mod report;
 mod topology;
 
+use quorate_proto::v1::RunStatus;
+
 use self::case::Case;
 pub use self::case::{Stop, Verdict};
 use super::scene::VHOST;
-use super::world::World;
-use quorate_proto::v1::RunStatus;
+use super::world::{Course, World};
 
 fn with_case(world: &World, stops: &[Stop], judge: impl FnOnce(&Case) -> Verdict) -> Verdict {
-    let (course, state) = (&*world.course(), &*world.cluster.state());
+    let (Course { record, applications, .. }, state) = (&mut *world.course(), &*world.cluster.state());
     let World { scene, machines, .. } = world;
-    judge(&Case { scene, machines, state, record: &course.record, applications: &course.applications, stops })
+    let case = Case { scene, machines, state, record, applications, stops, shortfalls: Default::default() };
+    let verdict = judge(&case);
+    for shortfall in case.shortfalls.into_inner() {
+        record.tally.insert(("Trials with a known shortfall", shortfall.into()), 1);
+    }
+    verdict
 }
 
 /// Each time that the run has stopped, and all is up.

@@ -9,6 +9,12 @@ use crate::trial::scene::VHOST;
 pub fn is_true(case: &Case) -> Verdict {
     let Some(Stop { run, queues }) = case.stops.last() else { return Ok(()) };
     let status = run.status();
+    let has_succeeded = matches!(status, RunStatus::Completed | RunStatus::RollbackCompleted);
+    require!(
+        has_succeeded || !case.record.mishaps.is_empty(),
+        "nothing went wrong, and it is {status:?}: {}",
+        run.error
+    );
     // Its queues have not been audited yet.
     if status == RunStatus::RollbackPending {
         return Ok(());
@@ -19,7 +25,7 @@ pub fn is_true(case: &Case) -> Verdict {
         let (name, queue) = (&fixture.name, case.state.queue(VHOST, &fixture.name));
         let reported = queues.iter().find(|reported| reported.name == *name);
         let reported = reported.filter(|reported| reported.status() == QueueStatus::Completed);
-        if reported.is_none() && !matches!(status, RunStatus::Completed | RunStatus::RollbackCompleted) {
+        if reported.is_none() && !has_succeeded {
             continue;
         }
         let is_quorum = fixture.settings.quorum || (fixture.migrates() && !run.rolling_back);
