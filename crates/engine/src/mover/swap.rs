@@ -38,7 +38,8 @@ pub async fn swap(attempt: &Attempt<'_>) -> Result<Kind> {
     }
 
     let mut outcome = StepOutcome { queue_type: queue.r#type.clone(), ..StepOutcome::default() };
-    if task.manifest.messages() > 0 || task.is_in_place() {
+    // The label also makes the queue durable, which an empty one has to be before its group's dead letters come.
+    if task.manifest.messages() > 0 || task.is_in_place() || task.plan.group != 0 {
         let is_fresh = task.is_fresh(&made);
         outcome.label = if is_fresh { task.target_label(rand::random()) } else { made.label.clone() };
         outcome.position_known = is_fresh;
