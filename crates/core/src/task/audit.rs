@@ -68,8 +68,8 @@ impl Task {
             return Ok(Standing::Short("its refill is not finished".into()));
         }
         let is_known = is_source || identity == Identity::Target || expected == 0;
-        // Dead letters can make up the number, in a queue that a drain has begun on and whose refill was not seen to end.
-        let is_fed = self.plan.group != 0 || self.has_unplanned_bindings(seen);
+        // Arrivals can make up the number, in a queue that a drain has begun on and whose refill was not seen to end.
+        let is_fed = self.plan.group != 0 || self.clients == Clients::WereLetIn || self.has_unplanned_bindings(seen);
         let is_refilled = self.is_swapped() && self.confirmed.count() >= staged;
         let may_be_made_up = is_fed && identity != Identity::Stranger && !is_refilled;
         if found >= expected && is_known && !may_be_made_up && seen.fenced && !self.is_live() {
