@@ -211,7 +211,7 @@ impl Broker for Adapter {
         let prepare = |state: &mut State| {
             let queue = state.answering(at.vhost, at.queue)?;
             let queue = &mut state.queues[queue];
-            queue.showed_deadline.get_or_insert(false);
+            queue.is_drained = true;
             let ledger = Some((ledger.into(), 0, Some(queue.term)));
             Ok(Channel { queue: Some(queue.id()), prefetch: Some(prefetch.max(1)), ledger, ..Channel::default() })
         };

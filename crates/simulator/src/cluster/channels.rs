@@ -129,13 +129,11 @@ impl State {
                 self.channels.entry(id).or_default().applied += 1;
             }
             (Command::Acknowledge(tag), Some(queue)) => {
-                let Queue { held, unmirrored, showed_deadline, .. } = &mut self.queues[queue];
+                let Queue { held, unmirrored, .. } = &mut self.queues[queue];
                 let earlier = unmirrored.last().map_or(0, |(mirrored_at, _)| *mirrored_at);
                 let mirrored_at = earlier.max(self.now + self.dice.within(0..MAX_MIRROR_LAG_MS));
                 let settled = held.extract_if(.., |held| held.channel == id && held.tag <= tag);
                 unmirrored.extend(settled.map(|held| (mirrored_at, held.message)));
-                let has_deadline = unmirrored.iter().any(|(_, message)| message.deadline.is_some());
-                showed_deadline.iter_mut().for_each(|showed| *showed |= has_deadline);
                 self.channels.entry(id).or_default().applied = tag;
             }
             (Command::Requeue(tag), Some(queue)) => {

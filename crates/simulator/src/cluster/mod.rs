@@ -51,10 +51,8 @@ pub struct State {
     pub history: Vec<Event>,
     /// How many were made between an adapter's last look at a queue and its deleting it.
     pub unseen_bindings: u64,
-    /// How many acknowledged messages with a deadline came back in a failover.
-    pub returned_to_expire: u64,
-    /// How many messages expired from a queue that an adapter had begun to consume, and had been given no TTL from.
-    pub expired_unannounced: u64,
+    /// How many messages expired from a queue that an adapter had begun to consume.
+    pub expired_in_drains: u64,
 }
 
 #[derive(Default)]
@@ -143,8 +141,7 @@ impl Cluster {
             channels: BTreeMap::new(),
             history: Vec::new(),
             unseen_bindings: 0,
-            returned_to_expire: 0,
-            expired_unannounced: 0,
+            expired_in_drains: 0,
         };
         Self { state: Arc::new(Mutex::new(state)) }
     }

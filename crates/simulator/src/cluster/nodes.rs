@@ -73,8 +73,6 @@ impl State {
             let mut unmirrored = std::mem::take(&mut queue.unmirrored);
             unmirrored.retain(|(mirrored_at, _)| *mirrored_at > self.now);
             let known = self.dice.below(unmirrored.len() + 1);
-            self.returned_to_expire +=
-                unmirrored[known..].iter().filter(|(_, it)| it.deadline.is_some()).count() as u64;
             unmirrored.drain(known..).for_each(|(_, message)| queue.take_back(message));
             queue.ready.iter_mut().for_each(|message| message.redelivered = true);
         }

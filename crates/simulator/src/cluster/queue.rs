@@ -31,8 +31,8 @@ pub struct Queue {
     pub(super) seen: u64,
     /// Whether it has been labelled for a refill, and not audited since.
     pub(super) awaits_audit: bool,
-    /// None until an adapter consumes from it, and then whether that has acknowledged a message with a deadline.
-    pub(super) showed_deadline: Option<bool>,
+    /// Whether an adapter has begun to consume it.
+    pub(super) is_drained: bool,
     /// Its serial tells it from others of its name.
     pub(super) birth: Birth,
     pub leader: usize,
@@ -169,8 +169,7 @@ impl State {
         let queue = &mut self.queues[index];
         let Some(head) = queue.ready.pop_front() else { return };
         queue.unmirrored.clear();
-        self.expired_unannounced +=
-            u64::from(queue.showed_deadline == Some(false) && queue.settings.message_ttl_ms.is_none());
+        self.expired_in_drains += u64::from(expired && queue.is_drained);
         self.nodes[queue.leader].expired_messages += u64::from(expired);
         let (vhost, name, onward) = (queue.vhost.clone(), queue.name.clone(), queue.settings.dead_letters.clone());
         let fate = match onward {

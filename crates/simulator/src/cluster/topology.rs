@@ -63,7 +63,7 @@ impl State {
             refilled: 0,
             seen: 0,
             awaits_audit: false,
-            showed_deadline: None,
+            is_drained: false,
             birth,
             leader: node,
             term: birth.serial,

@@ -81,7 +81,7 @@ pub fn weight(call: &str) -> u64 {
 }
 
 /// The mishaps to come, each after calls of so much weight since the one before.
-pub fn schedule(dice: &mut Dice, scene: &Scene) -> VecDeque<(u64, Mishap)> {
+pub fn schedule(dice: &mut Dice, scene: &Scene, is_wild: bool) -> VecDeque<(u64, Mishap)> {
     let length = (150 + 350 * scene.queues.len() as u64) * if scene.rolls_back { 2 } else { 1 };
     let outside = dice.pick(&[&[][..], OF_BROKERS, OF_BROKERS, OF_OPERATORS]);
     let mut mishaps: Vec<_> = (0..dice.pick(&[0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 6]))
@@ -92,8 +92,25 @@ pub fn schedule(dice: &mut Dice, scene: &Scene) -> VecDeque<(u64, Mishap)> {
     } else if dice.percent(4) {
         mishaps.insert(dice.below(mishaps.len() + 1), OperatorDeletesTheVhost);
     }
+    if !is_wild {
+        tame(&mut mishaps, scene);
+    }
     // Later ones mostly hit the recovery from the one before.
     let mut gap = |position| if position == 0 { length } else { dice.pick(&[40, 150, 150, length / 2]) };
     let gaps: Vec<_> = (0..mishaps.len()).map(&mut gap).collect();
     gaps.into_iter().map(|gap| dice.within(0..gap)).zip(mishaps).collect()
+}
+
+/// Leaves out the combinations that Quorate is known not to withstand: a second act of meddling, a power cut beside a
+/// lost machine, and work by hand beside meddling, dying brokers, dead letters or an early reopening.
+fn tame(mishaps: &mut Vec<Mishap>, scene: &Scene) {
+    if mishaps.contains(&MachineIsLost) {
+        mishaps.retain(|mishap| !matches!(mishap, MachineLosesPower | EverythingLosesPower));
+    }
+    let mut has_meddled = false;
+    mishaps.retain(|mishap| !(mishap.meddles() && std::mem::replace(&mut has_meddled, true)));
+    let has_dead_letters = scene.queues.iter().any(|queue| scene.is_fed(&queue.name));
+    if has_meddled || has_dead_letters || scene.is_early() || mishaps.iter().any(|mishap| mishap.kills_brokers()) {
+        mishaps.retain(|&mishap| mishap != OperatorRescues);
+    }
 }

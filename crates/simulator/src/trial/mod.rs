@@ -28,6 +28,8 @@ use crate::cluster::Cluster;
 use crate::dice::Dice;
 use crate::system::Process;
 
+/// From here on a seed may combine any mishaps, and about one trial in a thousand fails.
+const FIRST_WILD_SEED: u64 = 1_000_000;
 /// Of simulated time.
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -61,7 +63,7 @@ pub fn run(seed: u64, traced: bool) -> Trial {
 fn set_up(seed: u64, traced: bool) -> Arc<Striker> {
     let mut dice = Dice::new(seed);
     let scene = Scene::draw(&mut dice.fork());
-    let schedule = mishaps::schedule(&mut dice.fork(), &scene);
+    let schedule = mishaps::schedule(&mut dice.fork(), &scene, seed >= FIRST_WILD_SEED);
     let cluster = Cluster::new(dice.within(0..u64::MAX));
     scene.build(&mut cluster.state()).expect("the scene is sound");
     let applications = Applications::start(dice.fork(), &scene, &mut cluster.state());

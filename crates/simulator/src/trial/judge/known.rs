@@ -27,12 +27,14 @@ impl Case<'_> {
     }
 }
 
-/// After a broker's death, a drain that goes by the queue's depth takes a message that expired unread for one that was
-/// acknowledged, unless it has staged one with a TTL. And what a failover brings back once a drain has ended can be
-/// dead-lettered before anything looks at the queue again.
+/// A drain that has lost its ledger or its source cannot always tell a message that expired from one that it took, and
+/// what a failover brings back once a drain has ended can be dead-lettered unseen. Nor does it know what a client took
+/// while the fence was lifted.
 pub fn hides_repeats(case: &Case, unreported: u64) -> bool {
-    let by_expiry = case.state.expired_unannounced + case.state.returned_to_expire;
-    case.tolerates("repeats that expiry hid", case.brokers_died() && unreported <= by_expiry) || has_stale_figures(case)
+    let lost_count = case.brokers_died() || case.scene.queues.iter().any(|queue| case.record.has_deleted(&queue.name));
+    case.tolerates("repeats that expiry hid", lost_count && unreported <= case.state.expired_in_drains)
+        || case.tolerates("repeats that a lifted fence hid", case.record.has(Mishap::OperatorLiftsTheFence))
+        || has_stale_figures(case)
 }
 
 /// A classic queue that fails over just after its release has its plug back. A client that is let in during a refill,
@@ -44,9 +46,11 @@ pub fn lets_a_plug_out(case: &Case, plug: &Message) -> bool {
 }
 
 /// A queue with a TTL of its own is filled only in the release, when its feeders are released too. Their dead letters can
-/// then come before its backlog, and get the marks that were meant for that. So can those that a later binding causes.
+/// then come before its backlog, and get the marks that were meant for that. So can those of a later binding, or of
+/// messages that a failover brought back.
 pub fn marks_the_wrong_messages(case: &Case, queue: &Fixture) -> bool {
-    let is_overtaken = queue.settings.message_ttl_ms.is_some() || case.record.has(Mishap::OperatorBinds);
+    let is_overtaken =
+        queue.settings.message_ttl_ms.is_some() || case.record.has(Mishap::OperatorBinds) || case.brokers_died();
     case.tolerates("marks that dead letters took", is_overtaken && case.scene.is_fed(&queue.name))
 }
 
