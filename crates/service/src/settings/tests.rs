@@ -47,7 +47,7 @@ fn serve(config: &str, flags: &[&str]) -> Serve {
 fn flags_beat_the_environment_which_beats_the_file() {
     let config = "port = 1\nquiet = true\nname = 'file'";
     let plain = serve(config, &[]);
-    assert_eq!((plain.port, plain.quiet, plain.name.as_str()), (1, true, "quorate-proto"));
+    assert_eq!((plain.port, plain.quiet, plain.name.as_str()), (1, true, env!("CARGO_PKG_NAME")));
     let flagged = serve(config, &["--port", "2", "--name", "flag"]);
     assert_eq!((flagged.port, flagged.name.as_str()), (2, "flag"));
 }

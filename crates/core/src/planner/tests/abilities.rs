@@ -57,7 +57,7 @@ fn bindings_that_amqp_cannot_carry_move_only_if_they_are_kept_whole() {
         setup.queue(queue, 1, json!({}));
         setup.bind("amq.topic", &key, queue);
     }
-    let options = Argument { name: "mqtt_subscription_opts".into(), term: vec![131].into(), ..Argument::default() };
+    let options = Argument { name: "mqtt_subscription_opts".into(), term: vec![131], ..Argument::default() };
     setup.vhost.bindings[0].arguments.push(options);
     assert_eq!(setup.plan().step("mqtt-subscription-doorqos1").bindings, setup.vhost.bindings[..1]);
 
