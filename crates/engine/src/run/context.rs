@@ -3,6 +3,7 @@
 use quorate_core::journal::RunState;
 use quorate_core::{Fault, Result};
 use quorate_proto::v1::Authority;
+use tokio_util::task::TaskTracker;
 
 use super::log::RunLog;
 use super::storing::Recorder;
@@ -14,11 +15,14 @@ pub struct Run<'a> {
     pub agents: &'a Agents,
     pub authority: &'a Authority,
     pub journal: Recorder<'a>,
+    /// The tries under way whose orders say that no client has been let in.
+    pub trusting_the_fence: TaskTracker,
 }
 
 impl<'a> Run<'a> {
     pub fn new(log: &'a RunLog, agents: &'a Agents, authority: &'a Authority) -> Self {
-        Self { log, agents, authority, journal: Recorder::new(log, agents, authority) }
+        let journal = Recorder::new(log, agents, authority);
+        Self { log, agents, authority, journal, trusting_the_fence: TaskTracker::new() }
     }
 
     /// Asks the agents in turn until one has done it, for what any of them can do.

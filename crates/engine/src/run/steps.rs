@@ -5,7 +5,7 @@ use std::time::Duration;
 use quorate_core::decide::reason_to_give_up;
 use quorate_core::journal::RunState;
 use quorate_core::model::queue_event;
-use quorate_core::task::Task;
+use quorate_core::task::{Clients, Task};
 use quorate_core::{Fault, Result};
 use quorate_proto::v1::move_event::Kind;
 use quorate_proto::v1::{Authority, Step};
@@ -37,12 +37,14 @@ async fn try_step(run: &Run<'_>, queue: &str, step: Step) -> Result<Kind> {
         return Ok(Kind::Refused(reason));
     }
     let task = task(run.log, queue, step)?;
+    let trust = (task.clients == Clients::KeptOut).then(|| run.trusting_the_fence.token());
     begin(run.log, queue, step);
     run.journal.commit_all().await;
     crash_at(&failpoint(step, "before"));
 
     let agent = agent_for(run, &task).await?;
     let outcome = call(run.log, &*agent.executor, run.authority, &task).await.map_err(|fault| agent.blame(fault));
+    drop(trust);
     if outcome == Err(Fault::Unfenced) {
         fence::mend(run).await;
     }
