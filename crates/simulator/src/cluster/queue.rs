@@ -77,7 +77,7 @@ impl Settings {
         let argument = |name: &str, kind, encoded: &[&[u8]]| Argument {
             name: name.into(),
             value: Some(Value { kind: Some(kind) }),
-            encoded: [&[name.len() as u8], name.as_bytes(), &encoded.concat()].concat().into(),
+            encoded: [&[name.len() as u8], name.as_bytes(), &encoded.concat()].concat(),
             ..Argument::default()
         };
         let number = |name, it: u64| argument(name, value::Kind::Integer(it as i64), &[b"l", &it.to_be_bytes()]);

@@ -138,7 +138,10 @@ impl SegmentFile for Appender {
         // As with a file that is open, writing goes on after its name was removed.
         let with_file = |disk: &mut SpoolDisk, change: &mut dyn FnMut(&mut File)| match disk.full {
             true => Err(Fault::Disk("the spool's disk is full".into())),
-            false => Ok(disk.moves.get_mut(key).and_then(|files| files.get_mut(segment)).map_or((), change)),
+            false => {
+                disk.moves.get_mut(key).and_then(|files| files.get_mut(segment)).into_iter().for_each(change);
+                Ok(())
+            }
         };
         self.access.call("write_spool", key, |disk| with_file(disk, &mut |it| it.records.push(record.clone()))).await?;
         if sync {
