@@ -31,8 +31,8 @@ pub struct Queue {
     pub(super) seen: u64,
     /// Whether it has been labelled for a refill, and not audited since.
     pub(super) awaits_audit: bool,
-    /// None until an adapter consumes from it, and then whether that has acknowledged a message with a deadline.
-    pub(super) showed_deadline: Option<bool>,
+    /// Whether an adapter has begun to consume it.
+    pub(super) is_drained: bool,
     /// Its serial tells it from others of its name.
     pub(super) birth: Birth,
     pub leader: usize,
@@ -77,7 +77,7 @@ impl Settings {
         let argument = |name: &str, kind, encoded: &[&[u8]]| Argument {
             name: name.into(),
             value: Some(Value { kind: Some(kind) }),
-            encoded: [&[name.len() as u8], name.as_bytes(), &encoded.concat()].concat().into(),
+            encoded: [&[name.len() as u8], name.as_bytes(), &encoded.concat()].concat(),
             ..Argument::default()
         };
         let number = |name, it: u64| argument(name, value::Kind::Integer(it as i64), &[b"l", &it.to_be_bytes()]);
@@ -169,8 +169,7 @@ impl State {
         let queue = &mut self.queues[index];
         let Some(head) = queue.ready.pop_front() else { return };
         queue.unmirrored.clear();
-        self.expired_unannounced +=
-            u64::from(queue.showed_deadline == Some(false) && queue.settings.message_ttl_ms.is_none());
+        self.expired_in_drains += u64::from(expired && queue.is_drained);
         self.nodes[queue.leader].expired_messages += u64::from(expired);
         let (vhost, name, onward) = (queue.vhost.clone(), queue.name.clone(), queue.settings.dead_letters.clone());
         let fate = match onward {
