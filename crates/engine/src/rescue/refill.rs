@@ -8,6 +8,7 @@ use quorate_proto::v1::move_event::Kind;
 use quorate_proto::v1::{Staging, Step};
 
 use super::{EPOCH_LEAP, Rescue};
+use crate::broker::Place;
 use crate::executor::Executor;
 use crate::run::steps;
 
@@ -56,6 +57,9 @@ async fn take_step(rescue: &Rescue<'_>, state: &MoveState, step: Step, position_
     if may_be_staged && task.staging != Staging::Queue && !executor.tools().spools.holds(&task.key) {
         return Err(elsewhere(format!("this agent has no spool of {queue:?}")));
     }
+    if step == Step::Release && state.plan.group != 0 {
+        require_group_swapped(rescue, &task).await?;
+    }
     // A journal that wins over the coordinator's already has to say what may be half done.
     if log.head().0 >= EPOCH_LEAP {
         steps::begin(log, queue, step);
@@ -80,6 +84,26 @@ async fn take_step(rescue: &Rescue<'_>, state: &MoveState, step: Step, position_
     }
     log.flush().await?;
     Ok(is_agreed)
+}
+
+/// A queue that is released lets its messages expire, and their dead letters would vanish at a name in mid-swap.
+async fn require_group_swapped(rescue: &Rescue<'_>, task: &Task) -> Result<()> {
+    let unswapped: Vec<_> = rescue.log.read(|state| {
+        let moves = state.passes.last().into_iter().flat_map(|pass| pass.moves.iter());
+        let group = moves.filter(|other| other.plan.group == task.plan.group && other.started_at.is_some());
+        let unswapped = group.filter(|other| other.next.is_some_and(|next| next <= Step::Swap));
+        unswapped.map(|other| other.plan.queue.clone()).collect()
+    });
+    for queue in &unswapped {
+        // Another agent may have swapped it, which only the broker shows.
+        let other = steps::task(rescue.log, queue, Step::Swap)?;
+        let seen = rescue.executor.tools().broker.observe(Place { vhost: &task.vhost, queue, key: "" }.look()).await?;
+        if seen.queue.is_none_or(|found| found.r#type != other.target.r#type) {
+            let first = format!("{:?} shares dead letters with {queue:?}", task.plan.queue);
+            return Err(Fault::Refused(format!("{first}: refill that one, and then this one again")));
+        }
+    }
+    Ok(())
 }
 
 /// False if the queue has to be rebuilt.

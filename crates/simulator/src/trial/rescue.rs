@@ -39,8 +39,16 @@ pub async fn rescue(world: &World) {
     nodes.into_iter().for_each(|node| world.system().kill(Process::Agent(node)));
 
     let mut is_open = is_hasty && give(world, nodes[0], Order::Reopen { force }).await == Outcome::Done;
+    let mut refused = Vec::new();
     for queue in world.scene.queues.iter().filter(|_| !is_open) {
-        on_any(world, &nodes, Order::Refill(&queue.name)).await;
+        if !on_any(world, &nodes, Order::Refill(&queue.name)).await {
+            refused.push(&queue.name);
+        }
+    }
+    // One of a dead-letter group waits for the others.
+    for queue in refused.into_iter().filter(|_| world.scene.queues.iter().any(|queue| world.scene.is_fed(&queue.name)))
+    {
+        on_any(world, &nodes, Order::Refill(queue)).await;
     }
     for force in [false, true] {
         is_open = is_open || on_any(world, &nodes, Order::Reopen { force }).await;
