@@ -1,14 +1,17 @@
 //! The agent's commands for when no coordinator can be had.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use quorate_proto::v1::RunStatus;
-use quorate_tests::{Cluster, Launch, Outcome, Process};
+use quorate_tests::{Cluster, Launch, Message, Outcome, Process, table};
 
 use crate::runner::shared;
 use crate::support::faults::{
     ABOVE_BUDGET, ACCEPT_TTL, ONE_OF_EACH, arm_one, begin, completes, crash_at, ends, give_ttl, load, meanwhile,
     small_budget, start,
 };
+use crate::support::traffic::dead_letters_to;
 
 async fn by_hand(cluster: &Cluster, agent: usize, arguments: &[&str]) -> Result<Outcome> {
     let directory = cluster.agents[agent].directory.display().to_string();
@@ -106,5 +109,35 @@ fn a_forced_reopening_keeps_a_stage_that_it_cannot_account_for() {
         cluster.quorate(&["status"]).await?.says("--discard-stages")?;
         cluster.quorate(&["resume"]).await?.exited(0)?;
         completes(cluster, &backlogs).await.map(drop)
+    });
+}
+
+#[test]
+fn a_queue_is_not_released_by_hand_while_its_dead_letter_queue_is_missing() {
+    shared(async |cluster| {
+        cluster.relaunch(&Launch::new(), &Launch::new().failpoint("agent.swap.deleted", "pause")).await?;
+        let host = cluster.vhost().await?;
+        host.mirror("^(orders|failed)$").await?;
+        host.declare("orders", dead_letters_to("failed")).await?;
+        host.declare("failed", table([])).await?;
+        host.synchronised().await?;
+        let expiring = Message::new("orders", "late").with(|properties| properties.with_expiration("5000".into()));
+        host.publish("", &vec![expiring; 20]).await?;
+        start(cluster, &host, &[]).await?;
+        for agent in &cluster.agents[..2] {
+            agent.reached("agent.swap.deleted", 1).await?;
+        }
+        cluster.quorate_processes().for_each(|process| process.kill());
+        tokio::time::sleep(Duration::from_secs(5)).await;
+
+        by_hand(cluster, 0, &["refill", "--queue", "orders"]).await?.exited(1)?.says("shares dead letters with")?;
+        by_hand(cluster, 1, &["refill", "--queue", "failed"]).await?.exited(0)?;
+        by_hand(cluster, 0, &["refill", "--queue", "orders"]).await?.exited(0)?;
+        by_hand(cluster, 0, &["reopen", "--force"]).await?.exited(0)?;
+        let client = host.connect().await?;
+        for _ in 0..20 {
+            assert_eq!(client.next("failed").await?.data, b"late");
+        }
+        cluster.supervise(&host).await.map(drop)
     });
 }
