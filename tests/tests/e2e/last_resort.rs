@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use quorate_proto::v1::RunStatus;
-use quorate_tests::{Cluster, Launch, Message, Outcome, Process, table};
+use quorate_tests::{Cluster, Launch, Message, Outcome, Process, Shape, table};
 
-use crate::runner::shared;
+use crate::runner::{disposable, shared};
 use crate::support::faults::{
     ABOVE_BUDGET, ACCEPT_TTL, ONE_OF_EACH, arm_one, begin, completes, crash_at, ends, give_ttl, load, meanwhile,
     small_budget, start,
@@ -114,7 +114,8 @@ fn a_forced_reopening_keeps_a_stage_that_it_cannot_account_for() {
 
 #[test]
 fn a_queue_is_not_released_by_hand_while_its_dead_letter_queue_is_missing() {
-    shared(async |cluster| {
+    // The forced reopening keeps the stages, since the broker cannot account for what expired.
+    disposable(Shape::default(), async |cluster| {
         cluster.relaunch(&Launch::new(), &Launch::new().failpoint("agent.swap.deleted", "pause")).await?;
         let host = cluster.vhost().await?;
         host.mirror("^(orders|failed)$").await?;
@@ -138,6 +139,6 @@ fn a_queue_is_not_released_by_hand_while_its_dead_letter_queue_is_missing() {
         for _ in 0..20 {
             assert_eq!(client.next("failed").await?.data, b"late");
         }
-        cluster.supervise(&host).await.map(drop)
+        Ok(())
     });
 }
