@@ -109,8 +109,11 @@ fn tame(mishaps: &mut Vec<Mishap>, scene: &Scene) {
     }
     let mut has_meddled = false;
     mishaps.retain(|mishap| !(mishap.meddles() && std::mem::replace(&mut has_meddled, true)));
-    let has_dead_letters = scene.queues.iter().any(|queue| scene.is_fed(&queue.name));
-    if has_meddled || has_dead_letters || scene.is_early() || mishaps.iter().any(|mishap| mishap.kills_brokers()) {
+    if has_meddled
+        || scene.has_dead_letters()
+        || scene.is_early()
+        || mishaps.iter().any(|mishap| mishap.kills_brokers())
+    {
         mishaps.retain(|&mishap| mishap != OperatorRescues);
     }
 }

@@ -46,8 +46,7 @@ pub async fn rescue(world: &World) {
         }
     }
     // One of a dead-letter group waits for the others.
-    for queue in refused.into_iter().filter(|_| world.scene.queues.iter().any(|queue| world.scene.is_fed(&queue.name)))
-    {
+    for queue in refused.into_iter().filter(|_| world.scene.has_dead_letters()) {
         on_any(world, &nodes, Order::Refill(queue)).await;
     }
     for force in [false, true] {

@@ -138,6 +138,10 @@ impl Scene {
         self.queues.iter().any(|queue| queue.feeds() == Some(name))
     }
 
+    pub fn has_dead_letters(&self) -> bool {
+        self.queues.iter().any(|queue| self.is_fed(&queue.name))
+    }
+
     /// What sets it apart, for the tally.
     pub fn traits(&self) -> Vec<&'static str> {
         let any = |has: fn(&Fixture) -> bool| self.queues.iter().filter(|queue| queue.name != TICKER).any(has);
