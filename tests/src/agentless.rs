@@ -1,9 +1,22 @@
 //! `quorate --broker`, which is given neither a token nor a coordinator.
 
+use anyhow::Result;
+use serde_json::json;
+
 use crate::sandbox::Program;
 use crate::{Cli, Cluster, Launch, PASSWORD, Process, USERNAME};
 
+/// A login that may put any message back. Its password is its name.
+pub const IMPERSONATOR: &str = "impersonator";
+
 impl Cluster {
+    /// Makes that login, which a virtual host has yet to admit, and gives `quorate --broker` with it.
+    pub async fn impersonating_cli(&self) -> Result<Cli> {
+        let user = json!({"password": IMPERSONATOR, "tags": "administrator,impersonator"});
+        self.management().put(&["users", IMPERSONATOR], user).await?;
+        Ok(self.broker_cli().env("QUORATE_USERNAME", IMPERSONATOR).env("QUORATE_PASSWORD", IMPERSONATOR))
+    }
+
     /// `quorate`, with the first node's management API and the login.
     pub fn broker_cli(&self) -> Cli {
         Cli(self.broker_program().env("QUORATE_STATE_DIR", self.directory().join("command").display()))

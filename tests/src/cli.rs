@@ -41,10 +41,17 @@ pub struct Outcome {
 
 impl Outcome {
     pub(crate) async fn of(command: Command, arguments: &[&str]) -> Result<Self> {
+        Self::watching(command, arguments, drop).await
+    }
+
+    /// Tells the process's id once it has started.
+    pub(crate) async fn watching(command: Command, arguments: &[&str], tell: impl FnOnce(Option<u32>)) -> Result<Self> {
         let mut command = tokio::process::Command::from(command);
         command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let started = Instant::now();
-        let output = tokio::time::timeout(patience(), command.spawn()?.wait_with_output())
+        let child = command.spawn()?;
+        tell(child.id());
+        let output = tokio::time::timeout(patience(), child.wait_with_output())
             .await
             .with_context(|| format!("{arguments:?} did not end in {:?}", patience()))??;
         Ok(Self {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub(crate) const DISTANT: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 /// Where to reach `port` of 127.0.0.1 with `delay` in each direction, until this process ends.
-pub(crate) fn address(port: u16, delay: Duration) -> SocketAddrV4 {
+pub fn address(port: u16, delay: Duration) -> SocketAddrV4 {
     if delay.is_zero() {
         return SocketAddrV4::new(Ipv4Addr::LOCALHOST, port);
     }

@@ -1,5 +1,6 @@
 //! Times Quorate, the two-shovel procedure and the floor, side by side on one cluster.
 
+mod agentless;
 mod outage;
 mod profile;
 mod report;
@@ -10,11 +11,12 @@ mod workloads;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use agentless::Agentless;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use profile::{Profile, Recording};
 use quorate_proto::v1::{CheckRequest, Options, Selection, Staging};
-use quorate_tests::{Backlogs, Binaries, Cluster, Shape, Vhost, be_patient_for, outage, table, text};
+use quorate_tests::{Backlogs, Binaries, Cluster, IMPERSONATOR, Shape, Vhost, be_patient_for, outage, table, text};
 use usage::{Meter, Usage};
 use workloads::{Case, Workload};
 
@@ -44,6 +46,9 @@ struct Arguments {
     /// Delay everything between nodes, and between agents, by so many milliseconds each way
     #[arg(long, default_value_t = 0, value_name = "MS")]
     delay_ms: u64,
+    /// The round trip between the command and the broker, for `broker-far`
+    #[arg(long, default_value_t = 20, value_name = "MS")]
+    round_trip_ms: u64,
     /// TLS between the nodes, to the management API, and between Quorate's parts
     #[arg(long)]
     tls: bool,
@@ -80,7 +85,9 @@ impl Suite {
     fn defaults(self) -> (&'static [Workload], &'static [usize], &'static [Contender]) {
         use Contender::*;
         match self {
-            Self::Standard => (&Workload::STANDARD, &[100], &[Quorate, QuorateQueue, Broker, BrokerSpool, Shovels, Floor]),
+            Self::Standard => {
+                (&Workload::STANDARD, &[100], &[Quorate, QuorateQueue, Broker, BrokerSpool, Shovels, Floor])
+            }
             Self::Shapes => (&Workload::SHAPES, &[100], &[Quorate, Shovels, Floor]),
             Self::Scale => (&Workload::SCALE, &[10, 100], &[Quorate, Floor]),
             Self::Outage => (&[], &[], &[Quorate]),
@@ -98,6 +105,8 @@ enum Contender {
     Broker,
     /// The same with `--staging spool`
     BrokerSpool,
+    /// `quorate migrate --broker` over a slow link
+    BrokerFar,
     /// Two dynamic shovels a queue, through a temporary quorum queue
     Shovels,
     /// No migration: only declares the quorum queues and publishes each message once
@@ -111,6 +120,8 @@ struct Measurement {
     /// Broker alarms that fired meanwhile.
     alarms: usize,
     quorate: Option<Observed>,
+    /// The peak of `quorate --broker`, in MiB.
+    command_memory: Option<f64>,
     profile: Option<Profile>,
 }
 
@@ -150,11 +161,12 @@ async fn run(cluster: &mut Cluster, arguments: &Arguments) -> Result<String> {
     let cases = or(&arguments.workloads, workloads).into_iter();
     let cases: Vec<_> =
         cases.flat_map(|workload| percents.iter().map(move |&percent| Case { workload, percent })).collect();
+    let agentless = Agentless::new(cluster, Duration::from_millis(arguments.round_trip_ms)).await?;
     let mut measurements = Vec::new();
     for round in 1..=arguments.rounds {
         for &case in &cases {
             for &contender in &contenders {
-                let measurement = measure(cluster, case, contender, arguments).await?;
+                let measurement = measure(cluster, &agentless, case, contender, arguments).await?;
                 eprintln!("round {round}: {}, {}: {:.2?}", case.name(), name(contender), measurement.took);
                 measurements.push(measurement);
             }
@@ -174,12 +186,14 @@ async fn run(cluster: &mut Cluster, arguments: &Arguments) -> Result<String> {
 
 async fn measure(
     cluster: &mut Cluster,
+    agentless: &Agentless,
     case: Case,
     contender: Contender,
     arguments: &Arguments,
 ) -> Result<Measurement> {
     let mut backlogs = Backlogs::prepare(cluster.vhost().await?, &case.sizes()).await?;
     backlogs.queues.iter_mut().for_each(|backlog| backlog.extra_bindings = case.extra_bindings());
+    backlogs.queues.iter_mut().for_each(|backlog| case.shape(&mut backlog.messages));
     if arguments.other_keys {
         backlogs.queues.iter_mut().for_each(|backlog| backlog.key_last_quarter());
     }
@@ -192,19 +206,21 @@ async fn measure(
     let estimate = match contender {
         Contender::Quorate => Some(estimate(cluster, &backlogs.host, staged(Staging::Spool)).await?),
         Contender::QuorateQueue => Some(estimate(cluster, &backlogs.host, staged(Staging::Queue)).await?),
-        Contender::Broker | Contender::BrokerSpool | Contender::Shovels | Contender::Floor => None,
+        _ => None,
     };
+    backlogs.host.admit(IMPERSONATOR).await?;
     usage::wait_until_idle(cluster).await;
 
     let record = |directory| Recording::start(directory, &format!("{}-{}", case.name(), name(contender)));
     let recording = arguments.profile.as_deref().map(record).transpose()?;
     let (meter, alarms) = (Meter::start(cluster), usage::alarms(cluster));
-    let started = Instant::now();
+    let (started, mut command_memory) = (Instant::now(), None);
     match contender {
         Contender::Quorate => drop(cluster.migrate(&backlogs.host, &[]).await?.exited(0)?),
         Contender::QuorateQueue => drop(cluster.migrate(&backlogs.host, &["--staging", "queue"]).await?.exited(0)?),
-        Contender::Broker => migrate_without_agents(cluster, &backlogs.host, "queue").await?,
-        Contender::BrokerSpool => migrate_without_agents(cluster, &backlogs.host, "spool").await?,
+        Contender::Broker => command_memory = agentless.migrate(&backlogs.host, "queue").await?,
+        Contender::BrokerSpool => command_memory = agentless.migrate(&backlogs.host, "spool").await?,
+        Contender::BrokerFar => command_memory = agentless.migrate_from_afar(&backlogs.host).await?,
         Contender::Shovels => shovels::migrate(&backlogs, &cluster.nodes).await?,
         Contender::Floor => backlogs.fill(&quorum()).await?,
     }
@@ -221,12 +237,7 @@ async fn measure(
         backlogs.expect("quorum").await?;
     }
     backlogs.host.delete().await?;
-    Ok(Measurement { case, contender, took, alarms, quorate, profile })
-}
-
-async fn migrate_without_agents(cluster: &Cluster, host: &Vhost, staging: &str) -> Result<()> {
-    let arguments = ["migrate", "--vhost", &host.name, "--yes", "--staging", staging, "--accept", "impersonator-needed"];
-    cluster.broker_cli().run(&arguments).await?.exited(0).map(drop)
+    Ok(Measurement { case, contender, took, alarms, quorate, command_memory, profile })
 }
 
 async fn estimate(cluster: &Cluster, host: &Vhost, options: Options) -> Result<Duration> {

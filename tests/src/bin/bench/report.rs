@@ -7,7 +7,7 @@ use tabled::settings::Style;
 use crate::workloads::Case;
 use crate::{Contender, Measurement, name};
 
-const HEADINGS: [&str; 13] = [
+const HEADINGS: [&str; 14] = [
     "Workload",
     "Contender",
     "Seconds",
@@ -19,6 +19,7 @@ const HEADINGS: [&str; 13] = [
     "Alarms",
     "Agent MiB",
     "Coordinator MiB",
+    "Command MiB",
     "Agents' CPU",
     "Coordinator's CPU",
 ];
@@ -45,6 +46,7 @@ pub fn table(cases: &[Case], measurements: &[Measurement]) -> String {
                 rounds_of(contender).map(|round| round.alarms).sum::<usize>().to_string(),
                 cell(quorate().filter_map(|run| run.usage.agent_memory).reduce(f64::max), 0, ""),
                 cell(quorate().filter_map(|run| run.usage.coordinator_memory).reduce(f64::max), 0, ""),
+                cell(rounds_of(contender).filter_map(|round| round.command_memory).reduce(f64::max), 0, ""),
                 cell(median(quorate().map(|run| run.usage.agents_share)), 1, "%"),
                 cell(median(quorate().map(|run| run.usage.coordinator_share)), 1, "%"),
             ]);

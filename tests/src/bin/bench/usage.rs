@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use quorate_tests::{Cluster, Process};
+use quorate_tests::{Cluster, Process, peak_memory};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 #[derive(Clone, Copy)]
@@ -38,8 +38,8 @@ impl Meter {
         let [brokers, agents, coordinator] = [0, 1, 2].map(|part| now.0[part].saturating_sub(self.0[part]) as f64);
         let percent = (brokers + agents + coordinator) / 100.0;
         Usage {
-            agent_memory: cluster.agents.iter().filter_map(peak_memory).reduce(f64::max),
-            coordinator_memory: peak_memory(&cluster.coordinator),
+            agent_memory: cluster.agents.iter().flat_map(Process::pid).filter_map(peak_memory).reduce(f64::max),
+            coordinator_memory: cluster.coordinator.pid().ok().and_then(peak_memory),
             agents_share: agents / percent,
             coordinator_share: coordinator / percent,
         }
@@ -68,10 +68,4 @@ fn processor_time<'a>(processes: impl IntoIterator<Item = &'a Process>) -> u64 {
     let wanted = ProcessRefreshKind::nothing().without_tasks().with_cpu();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), false, wanted);
     pids.iter().filter_map(|&pid| system.process(pid)).map(sysinfo::Process::accumulated_cpu_time).sum()
-}
-
-fn peak_memory(process: &Process) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid().ok()?)).ok()?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(peak.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }

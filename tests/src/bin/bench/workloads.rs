@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 use lapin::types::{AMQPValue, FieldTable};
-use quorate_tests::{table, text};
+use quorate_tests::{Message, table, text};
 
 const KIB: usize = 1024;
 
@@ -28,6 +28,8 @@ pub enum Workload {
     Lazy,
     /// 6 version 2 queues of 8,000 messages of 2 KiB
     Version2,
+    /// As large, with bodies of JSON, which can be compressed
+    Json,
     /// 1 queue of 2,000,000 messages of 128 bytes
     Messages,
     /// 8 GiB: 32 queues of 4,096 messages of 64 KiB
@@ -60,7 +62,7 @@ impl Case {
     pub fn sizes(self) -> Vec<(usize, usize)> {
         let uniform = |queues, messages, bytes| vec![(self.scaled(messages), bytes); queues];
         match self.workload {
-            Workload::Large => uniform(12, 2000, 16 * KIB),
+            Workload::Large | Workload::Json => uniform(12, 2000, 16 * KIB),
             Workload::Small => uniform(12, 10_000, 256),
             Workload::Deep => uniform(1, 60_000, KIB),
             Workload::Many => vec![(50, KIB); self.scaled(120)],
@@ -76,6 +78,13 @@ impl Case {
             Workload::Bytes => uniform(32, 4096, 64 * KIB),
             Workload::Queues => vec![(5, KIB); self.scaled(2000)],
             Workload::Bindings => vec![(10, KIB)],
+        }
+    }
+
+    /// Makes the random bodies the workload's.
+    pub fn shape(self, messages: &mut [Message]) {
+        if self.workload == Workload::Json {
+            messages.iter_mut().for_each(|message| message.body = json_from(&message.body));
         }
     }
 
@@ -99,4 +108,24 @@ impl Case {
             percent => format!("{} at {percent}%", crate::name(self.workload)),
         }
     }
+}
+
+/// A list of order lines of the same length, with values drawn from these random bytes.
+fn json_from(random: &[u8]) -> Vec<u8> {
+    let mut json = String::from("[");
+    for bytes in random.chunks_exact(8) {
+        let id = bytes[..4].iter().fold(0, |id, &byte| id << 8 | u32::from(byte));
+        let status = ["open", "paid", "packed", "shipped"][usize::from(bytes[4] % 4)];
+        let (product, quantity, price) = (bytes[5], bytes[6] % 10, bytes[7]);
+        let line = format!(
+            r#"{{"id":"{id:08x}","status":"{status}","product":"item-{product}","quantity":{quantity},"price":{price}.99,"currency":"EUR"}},"#
+        );
+        if json.len() + line.len() > random.len() {
+            break;
+        }
+        json += &line;
+    }
+    let mut json = format!("{}]", json.trim_end_matches(',')).into_bytes();
+    json.resize(random.len(), b' ');
+    json
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use futures::future::try_join_all;
-use quorate_tests::{Binaries, Cli, Client, Cluster, Message, PASSWORD, Shape, TOKEN, USERNAME, table};
+use quorate_tests::{Binaries, Cli, Client, Cluster, IMPERSONATOR, Message, PASSWORD, Shape, TOKEN, USERNAME, table};
 
 /// Starts three RabbitMQ nodes and Quorate on loopback, migrates a loaded virtual host, and reads every message back.
 #[derive(Parser)]
@@ -17,7 +17,7 @@ struct Arguments {
     /// Afterwards, load another host and leave everything running until Ctrl-C
     #[arg(long)]
     keep_running: bool,
-    /// Migrate with `--broker`, which uses neither the agents nor the coordinator
+    /// Migrate with `--broker`, and start no agent and no coordinator
     #[arg(long)]
     without_agents: bool,
     /// Use the quorate and quorate-agent in this directory instead of building them
@@ -29,21 +29,35 @@ struct Arguments {
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let binaries = Binaries::release_or(arguments.binaries.as_deref())?;
-    println!("== Starting three RabbitMQ nodes, three agents and a coordinator");
-    let cluster = Cluster::start(&binaries, &Shape::default()).await?;
-    let cli = if arguments.without_agents { cluster.broker_cli() } else { cluster.cli() };
-    demonstrate(&cluster, &cli).await.inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
+    let (cluster, cli) = if arguments.without_agents {
+        println!("== Starting three RabbitMQ nodes, and nothing else");
+        let cluster = Cluster::start_brokers(&binaries, &Shape::default()).await?;
+        let cli = cluster.impersonating_cli().await?;
+        println!("\n$ export QUORATE_BROKER={}", cluster.management().url);
+        (cluster, cli)
+    } else {
+        println!("== Starting three RabbitMQ nodes, three agents and a coordinator");
+        let cluster = Cluster::start(&binaries, &Shape::default()).await?;
+        let cli = cluster.cli();
+        (cluster, cli)
+    };
+    demonstrate(&cluster, &cli, arguments.without_agents)
+        .await
+        .inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
     if arguments.keep_running {
-        explore(&cluster).await?;
+        explore(&cluster, arguments.without_agents).await?;
     }
     Ok(())
 }
 
-async fn demonstrate(cluster: &Cluster, cli: &Cli) -> Result<()> {
+async fn demonstrate(cluster: &Cluster, cli: &Cli, without_agents: bool) -> Result<()> {
     show(cli, &["nodes"]).await?;
 
     println!("\n== Loading the virtual host \"shop\", and connecting a client to \"chat\"");
     let (shop, backlogs) = shop::open(cluster, "shop").await?;
+    if without_agents {
+        shop.admit(IMPERSONATOR).await?;
+    }
     let messages: usize = backlogs.iter().map(|backlog| backlog.messages.len()).sum();
     let topology = shop.topology().await?;
     let chat = cluster.plain_vhost("chat").await?.connect().await?;
@@ -86,14 +100,22 @@ async fn converse(client: &Client, round_trips: &mut u32) -> Result<Infallible> 
     }
 }
 
-async fn explore(cluster: &Cluster) -> Result<()> {
-    shop::open(cluster, "practice").await?;
+async fn explore(cluster: &Cluster, without_agents: bool) -> Result<()> {
+    let (practice, _) = shop::open(cluster, "practice").await?;
     println!("\n== Still running. The host \"practice\" is loaded and not yet migrated. In another terminal:\n");
-    println!("export QUORATE_COORDINATOR={} QUORATE_TOKEN={TOKEN}", cluster.coordinator_url());
+    let management = &cluster.management().url;
+    if without_agents {
+        practice.admit(IMPERSONATOR).await?;
+        println!("export QUORATE_BROKER={management} QUORATE_USERNAME={IMPERSONATOR} QUORATE_PASSWORD={IMPERSONATOR}");
+    } else {
+        println!("export QUORATE_COORDINATOR={} QUORATE_TOKEN={TOKEN}", cluster.coordinator_url());
+    }
     println!("{} migrate --vhost practice\n", cluster.binaries.quorate.display());
-    println!("Quorate's web page:      {}", cluster.coordinator_url());
-    println!("RabbitMQ's management:   {}", cluster.management().url);
-    println!("Login for both:          {USERNAME} / {PASSWORD}");
+    if !without_agents {
+        println!("Quorate's web page:      {}", cluster.coordinator_url());
+    }
+    println!("RabbitMQ's management:   {management}");
+    println!("Login:                   {USERNAME} / {PASSWORD}");
     println!("Logs and state:          {}", cluster.directory().display());
     println!("\nCtrl-C stops and removes everything.");
     Ok(tokio::signal::ctrl_c().await?)
