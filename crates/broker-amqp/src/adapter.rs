@@ -83,6 +83,7 @@ impl Adapter {
             Some(Action::DefaultQueueType(name)) => {
                 Ok(settings::set_default_queue_type(management, vhost, name).await?)
             }
+            Some(Action::Enter(_)) => self.session(vhost).await.map(drop),
             Some(Action::Lift(limits)) => self.lift(vhost, limits).await,
             None => Err(Fault::Refused("the fence change names no action".into())),
         }

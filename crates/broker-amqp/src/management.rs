@@ -33,6 +33,9 @@ pub enum ApiError {
     /// The broker's reason for refusing a change.
     #[error("the broker answered {0}")]
     Rejected(String),
+    /// The broker answered with an error of its own, again and again.
+    #[error("{0}")]
+    Failed(String),
     #[error("{0}")]
     Unreachable(String),
 }
@@ -133,6 +136,10 @@ impl Management {
                 login.username,
                 reason(response).await
             ))),
+            StatusCode::INTERNAL_SERVER_ERROR => Err(ApiError::Failed(format!(
+                "RabbitMQ's management API answers {method} {} with an internal error, which its log explains",
+                url.path()
+            ))),
             other => Err(self.unreachable(&format!("it answered {other}"))),
         }
     }
@@ -169,7 +176,7 @@ impl From<ApiError> for Fault {
             ApiError::NotFound => Self::NotFound("the virtual host was deleted".into()),
             ApiError::Denied(why) => Self::Login(why),
             ApiError::Rejected(_) => Self::Refused(error.to_string()),
-            ApiError::Unreachable(why) => Self::Unavailable(why),
+            ApiError::Failed(why) | ApiError::Unreachable(why) => Self::Unavailable(why),
         }
     }
 }

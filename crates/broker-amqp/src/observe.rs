@@ -16,8 +16,7 @@ use crate::survey::{read_bindings, read_queue};
 use crate::view::{self, Node, View};
 use crate::{depth, labels, names};
 
-/// The broker's defaults. The management API does not show the settings.
-const QUORUM_GROUP_SIZE: usize = 3;
+/// The broker's default. The management API does not show the setting.
 const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 const SECOND_LOOK: Duration = Duration::from_millis(1500);
 
@@ -32,7 +31,6 @@ pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> 
         consumer_timeout_ms: Some(CONSUMER_TIMEOUT_MS),
         default_queue_type: view.default_queue_type.clone(),
         limits_deliveries: view.limits_deliveries,
-        quorum_group_size: QUORUM_GROUP_SIZE,
         nodes: view.nodes.len(),
         running_nodes,
         partitioned: view.nodes.iter().any(|node| !node.partitions.is_empty()),

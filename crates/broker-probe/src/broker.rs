@@ -108,6 +108,8 @@ impl Broker for Probe {
                 json!({"op": "lift", "max_connections": limits.max_connections, "max_queues": limits.max_queues})
             }
             Some(Action::DefaultQueueType(name)) => json!({"op": "default_queue_type", "type": name}),
+            // The fence does not keep the probe out.
+            Some(Action::Enter(_)) => return Ok(()),
             None => return Err(Fault::Refused("the fence change names no action".into())),
         };
         request["vhost"] = change.vhost.as_str().into();

@@ -75,6 +75,7 @@ impl Packet {
                 body_bytes: contents.try_get_u64().ok()?,
                 earliest_deadline_ms: Some(contents.try_get_u64().ok()?).filter(|&deadline| deadline != 0),
                 pieces: std::mem::take(contents),
+                ..Batch::default()
             })?),
             b'K' => Self::Confirmed(contents.try_get_u64().ok()?),
             b'R' => Self::Record { tag: contents.try_get_u64().ok()?, body: std::mem::take(contents) },

@@ -22,7 +22,7 @@ fn batch() -> impl Strategy<Value = Batch> {
             let mut pieces = Vec::new();
             parts.iter().for_each(|(contents, last)| Piece { contents, last: *last }.write(&mut pieces));
             let messages = parts.iter().filter(|(_, last)| *last).count() as u64;
-            Batch { pieces: pieces.into(), messages, body_bytes, earliest_deadline_ms }
+            Batch { pieces: pieces.into(), messages, body_bytes, earliest_deadline_ms, ..Batch::default() }
         },
     )
 }

@@ -24,6 +24,7 @@ pub const PROBE_ABILITIES: Abilities = Abilities {
     counts_expiries: true,
     sees_inside: true,
     needs_no_internals: false,
+    shares_fence: false,
 };
 
 /// What the adapter over AMQP and the management API can do.
@@ -38,6 +39,7 @@ pub const AMQP_ABILITIES: Abilities = Abilities {
     counts_expiries: false,
     sees_inside: false,
     needs_no_internals: true,
+    shares_fence: false,
 };
 
 /// Policy keys with which a temporary queue could lose what it stages.

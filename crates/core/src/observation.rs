@@ -26,7 +26,8 @@ pub struct Observation {
     /// Whether a quorum queue drops a message after some returns, unless it is told not to.
     #[serde(default)]
     pub limits_deliveries: bool,
-    pub quorum_group_size: usize,
+    /// How many members a new quorum queue gets by default. None where only the plan knows.
+    pub quorum_group_size: Option<usize>,
     pub nodes: usize,
     pub running_nodes: Vec<String>,
     pub partitioned: bool,

@@ -7,7 +7,7 @@ use super::content::Boundaries;
 use super::error::AmqpError;
 use super::frame::{Frame, Kind};
 use super::method::{self, Method};
-use super::routes::Shared;
+use super::routes::{Room, Shared};
 
 /// Dropping it closes it, which gives back what it has not acknowledged.
 pub struct Channel {
@@ -35,7 +35,12 @@ impl Channel {
 
     /// Whole frames, of whole messages: a close that followed part of one would cost the connection.
     pub fn send(&self, frames: Vec<u8>) -> Result<(), AmqpError> {
-        if self.input.is_closed() { Ok(()) } else { self.shared.routes().send(self.number, frames) }
+        self.send_from(None, frames)
+    }
+
+    /// The room is given back once they are written.
+    pub fn send_from(&self, room: Room, frames: Vec<u8>) -> Result<(), AmqpError> {
+        if self.input.is_closed() { Ok(()) } else { self.shared.routes().send(self.number, frames, room) }
     }
 
     /// Sends methods of which only the last has a reply, and waits for that.

@@ -14,10 +14,10 @@ use super::error::AmqpError;
 use super::frame::{Frame, Kind};
 use super::handshake::{self, HEARTBEAT_SECONDS};
 use super::method::{self, Method};
-use super::routes::Shared;
+use super::routes::{Room, Shared};
 
 const READ_BYTES: usize = 128 << 10;
-const WAITING_READS: usize = 32;
+const WAITING_READS: usize = 12;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const HEARTBEAT: [u8; 8] = [Kind::Heartbeat as u8, 0, 0, 0, 0, 0, 0, 0xCE];
@@ -85,7 +85,7 @@ impl Connection {
 
     /// Waits briefly for the broker to have closed it.
     pub async fn close(&self) {
-        _ = self.shared.routes().write(0, method::close_connection());
+        _ = self.shared.routes().write(0, method::close_connection(), None);
         _ = timeout(CLOSE_TIMEOUT, self.lost()).await;
     }
 }
@@ -96,7 +96,7 @@ impl Drop for Connection {
     }
 }
 
-async fn serve(socket: Box<dyn Socket>, shared: Shared, to_write: mpsc::UnboundedReceiver<Vec<u8>>) {
+async fn serve(socket: Box<dyn Socket>, shared: Shared, to_write: mpsc::UnboundedReceiver<(Vec<u8>, Room)>) {
     let (input, output) = tokio::io::split(socket);
     let mut failure = shared.routes().failure.subscribe();
     let Err(error) = tokio::select! {
@@ -109,11 +109,11 @@ async fn serve(socket: Box<dyn Socket>, shared: Shared, to_write: mpsc::Unbounde
 
 async fn write(
     mut output: BufWriter<WriteHalf<Box<dyn Socket>>>,
-    mut to_write: mpsc::UnboundedReceiver<Vec<u8>>,
+    mut to_write: mpsc::UnboundedReceiver<(Vec<u8>, Room)>,
 ) -> Result<Infallible, AmqpError> {
     loop {
-        let frames = timeout(Duration::from_secs(HEARTBEAT_SECONDS.into()) / 2, to_write.recv()).await;
-        output.write_all(frames.ok().flatten().as_deref().unwrap_or(&HEARTBEAT)).await?;
+        let next = timeout(Duration::from_secs(HEARTBEAT_SECONDS.into()) / 2, to_write.recv()).await.ok().flatten();
+        output.write_all(next.as_ref().map_or(&HEARTBEAT[..], |(frames, _)| frames)).await?;
         if to_write.is_empty() {
             output.flush().await?;
         }
@@ -139,7 +139,7 @@ async fn read(mut socket: ReadHalf<Box<dyn Socket>>, shared: &Shared) -> Result<
                 let mut routes = shared.routes();
                 routes.remove(number);
                 if matches!(ending, Ending::ByBroker(_)) {
-                    routes.write(number, method::confirm_closing())?;
+                    routes.write(number, method::confirm_closing(), None)?;
                 }
             }
             None => {}

@@ -17,6 +17,7 @@ pub struct Properties<'a> {
     /// The message's own TTL. One that is no number reads as 0.
     pub ttl_ms: Option<u64>,
     pub user_id: Option<&'a [u8]>,
+    pub priority: Option<u64>,
 }
 
 impl<'a> Properties<'a> {
@@ -32,7 +33,8 @@ impl<'a> Properties<'a> {
                     properties.headers_at = header_payload.len() - fields.0.len();
                     properties.headers = fields.long_string()?;
                 }
-                12 | 11 => drop(fields.take(1)?),
+                12 => drop(fields.take(1)?),
+                11 => properties.priority = Some(fields.number(1)?),
                 8 => properties.ttl_ms = Some(String::from_utf8_lossy(fields.short_string()?).parse().unwrap_or(0)),
                 6 => drop(fields.take(8)?),
                 4 => properties.user_id = Some(fields.short_string()?),

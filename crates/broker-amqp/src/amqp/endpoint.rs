@@ -64,7 +64,7 @@ impl Endpoint {
         let url = given.as_ref().unwrap_or(&management.url);
         let is_secure = matches!(url.scheme(), "amqps" | "https");
         let (protocol, usual_port) = if is_secure { ("amqp/ssl", TLS_PORT) } else { ("amqp", PLAIN_PORT) };
-        let mut ports = Vec::from_iter(given.as_ref().and_then(Url::port));
+        let mut ports = Vec::from_iter(given.as_ref().map(|url| url.port().unwrap_or(usual_port)));
         if given.is_none() {
             let Overview { node, mut listeners } = management.query(&["overview"], "columns=node,listeners").await?;
             listeners.sort_by_key(|listener| listener.node != node);
@@ -72,7 +72,7 @@ impl Endpoint {
                 ports.extend((!ports.contains(&listener.port)).then_some(listener.port));
             }
         }
-        ports.extend(ports.is_empty().then_some(usual_port));
+        ensure!(!ports.is_empty(), "the management API shows no {protocol} listener: give --amqp-url");
         Ok(Self {
             host: url.host_str().context("the broker's address has no host")?.trim_matches(['[', ']']).into(),
             ports,

@@ -21,3 +21,4 @@ pub use content::{Boundaries, Properties, write_header, write_without_header};
 pub use endpoint::Endpoint;
 pub use error::AmqpError;
 pub use frame::{Frame, Kind};
+pub use routes::Room;

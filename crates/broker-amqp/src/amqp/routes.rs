@@ -5,14 +5,17 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{SemaphorePermit, mpsc, watch};
 
 use super::error::AmqpError;
 use super::frame::address;
 use super::method;
 
+/// A share of the memory for what waits to be written.
+pub type Room = Option<SemaphorePermit<'static>>;
+
 pub struct Routes {
-    output: mpsc::UnboundedSender<Vec<u8>>,
+    output: mpsc::UnboundedSender<(Vec<u8>, Room)>,
     channels: HashMap<u16, Route>,
     channel_max: u16,
     /// Numbers go round, so that a late frame finds no new owner.
@@ -33,7 +36,7 @@ struct Route {
 pub struct Shared(Arc<Mutex<Routes>>);
 
 impl Shared {
-    pub fn new(output: mpsc::UnboundedSender<Vec<u8>>, channel_max: u16) -> Self {
+    pub fn new(output: mpsc::UnboundedSender<(Vec<u8>, Room)>, channel_max: u16) -> Self {
         let failure = watch::Sender::new(None);
         Self(Arc::new(Mutex::new(Routes { output, channels: HashMap::new(), channel_max, last_number: 0, failure })))
     }
@@ -61,23 +64,23 @@ impl Routes {
     }
 
     /// What is sent on a channel that has closed is dropped. Its owner learns why when it next reads.
-    pub fn send(&self, number: u16, frames: Vec<u8>) -> Result<(), AmqpError> {
+    pub fn send(&self, number: u16, frames: Vec<u8>, room: Room) -> Result<(), AmqpError> {
         if self.channels.get(&number).is_some_and(|route| !route.is_closing) {
-            self.write(number, frames)
+            self.write(number, frames, room)
         } else {
             Ok(())
         }
     }
 
-    pub fn write(&self, number: u16, mut frames: Vec<u8>) -> Result<(), AmqpError> {
+    pub fn write(&self, number: u16, mut frames: Vec<u8>, room: Room) -> Result<(), AmqpError> {
         address(&mut frames, number)?;
-        _ = self.output.send(frames);
+        _ = self.output.send((frames, room));
         Ok(())
     }
 
     /// The receiver's sender is dropped once the channel is gone.
     pub fn close(&mut self, number: u16) -> Option<watch::Receiver<()>> {
-        _ = self.send(number, method::close_channel());
+        _ = self.send(number, method::close_channel(), None);
         let route = self.channels.get_mut(&number)?;
         route.is_closing = true;
         Some(route.presence.subscribe())

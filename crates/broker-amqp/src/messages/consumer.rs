@@ -12,6 +12,7 @@ use quorate_engine::clock;
 use quorate_proto::v1::Queue;
 use tokio::time::{Instant, sleep};
 
+use super::room;
 use crate::amqp::method::{self, Method};
 use crate::amqp::{AmqpError, Boundaries, Channel, Frame, Kind, Properties, write_header, write_without_header};
 use crate::observe::observe;
@@ -19,6 +20,8 @@ use crate::session::Session;
 
 /// A quorum queue adds it to a redelivery, as after a drain that was cut short. It is no part of the stored message.
 const DELIVERY_COUNT: &str = "x-delivery-count";
+/// A quorum queue of RabbitMQ 4 takes any priority above this one for high.
+const NORMAL_PRIORITY: u64 = 4;
 const BATCH_BYTES: usize = 64 << 10;
 /// No broker is set to refuse a body of this size.
 const SURELY_ACCEPTED_BYTES: u64 = 64 << 10;
@@ -46,6 +49,7 @@ struct Transcript {
     /// Of that delivery.
     body_bytes: u64,
     deadline_ms: Option<u64>,
+    is_high_priority: bool,
     largest_body: u64,
     messages: u64,
     /// Not yet handed on.
@@ -74,11 +78,11 @@ impl QueueConsumer {
         }
         let mut channel = self.session.connections.writing.channel().await?;
         channel.call(method::select_confirms()).await?;
-        let mut frames = Vec::new();
+        let (room, mut frames) = (room::take(bytes).await, Vec::new());
         method::write_publish(&mut frames, "", b"", false);
         write_header(&mut frames, "x-quorate-trial", bytes as usize);
         Frame::write_body(&mut frames, &vec![0; bytes as usize], channel.frame_max);
-        channel.send(frames)?;
+        channel.send_from(room, frames)?;
         match channel.method().await {
             Err(AmqpError::Closed { code: AmqpError::PRECONDITION_FAILED, .. }) => Err(Fault::Refused(format!(
                 "a message of {} is above the broker's max_message_size: raise that, consume the message, or use agents",
@@ -97,16 +101,18 @@ impl QueueConsumer {
     async fn await_acknowledgements(&self, look: &Look<'_>) -> Result<()> {
         let (held, deadline) = (self.transcript.messages - self.acknowledged, Instant::now() + SETTLE_PATIENCE);
         // A quorum queue shows only whether anything is held.
-        while held == 0 || !self.transcript.is_from_quorum {
+        if held > 0 && self.transcript.is_from_quorum {
+            return Ok(());
+        }
+        loop {
             let seen = observe(&self.session, look).await?;
             let is_same_leader = seen.queue.as_ref().is_some_and(|queue| queue.leader == self.queue.leader);
             match seen.depth()? {
-                Some(depth) if is_same_leader && (depth.unacknowledged <= held || !seen.fenced) => break,
+                Some(depth) if is_same_leader && (depth.unacknowledged <= held || !seen.fenced) => return Ok(()),
                 _ if is_same_leader && Instant::now() < deadline => sleep(SETTLE_POLL).await,
                 _ => return Err(Fault::unavailable("the queue has not applied the last acknowledgements")),
             }
         }
-        Ok(())
     }
 }
 
@@ -137,6 +143,8 @@ impl Transcript {
             let batch = &mut self.batch;
             (self.messages, batch.messages) = (self.messages + 1, batch.messages + 1);
             batch.body_bytes += self.body_bytes;
+            batch.has_high_priority |= self.is_high_priority;
+            batch.has_normal_priority |= !self.is_high_priority;
             batch.earliest_deadline_ms = batch.earliest_deadline_ms.into_iter().chain(self.deadline_ms).min();
         }
         Ok(true)
@@ -152,6 +160,7 @@ impl Transcript {
             )));
         }
         (self.body_bytes, self.largest_body) = (properties.body_size, self.largest_body.max(properties.body_size));
+        self.is_high_priority = properties.priority.is_some_and(|priority| priority > NORMAL_PRIORITY);
         // The TTL starts again when the message is put back, so it expires no sooner than this.
         self.deadline_ms =
             properties.ttl_ms.map(|ttl| (since_1970(clock::now()).as_millis() as u64).saturating_add(ttl));

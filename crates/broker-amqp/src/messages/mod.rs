@@ -4,3 +4,4 @@ pub mod consumer;
 pub mod head;
 pub mod own;
 pub mod publisher;
+mod room;

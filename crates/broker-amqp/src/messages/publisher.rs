@@ -8,10 +8,14 @@ use quorate_core::{Fault, Ledger, Result};
 use quorate_engine::broker::{Piece, Place, Publisher, Unconfirmed, Window};
 use quorate_proto::v1::Binding;
 
+use super::room;
 use crate::amqp::method::{self, Method};
-use crate::amqp::{Channel, Frame, Kind, Properties};
+use crate::amqp::{Channel, Frame, Kind, Properties, Room};
 use crate::names::refill_exchange;
 use crate::session::Session;
+
+/// A message is sent whole, so a body above this size takes its room before it is gathered.
+const LARGE_BYTES: u64 = 512 << 10;
 
 pub struct QueuePublisher {
     session: Arc<Session>,
@@ -26,8 +30,11 @@ pub struct QueuePublisher {
     early: BTreeSet<u64>,
     /// The key of the message whose header comes next. None for one of Quorate's own.
     routing_key: Option<Vec<u8>>,
-    /// Of a message that has not ended.
     unsent: Vec<u8>,
+    /// How much of that is of messages that have ended.
+    whole: usize,
+    /// Taken for the large message in it.
+    room: Room,
 }
 
 impl QueuePublisher {
@@ -50,6 +57,8 @@ impl QueuePublisher {
             early: BTreeSet::new(),
             routing_key: None,
             unsent: Vec::new(),
+            whole: 0,
+            room: None,
         };
         publisher.count(false);
         Ok(publisher)
@@ -70,6 +79,10 @@ impl QueuePublisher {
             },
             Kind::Header => {
                 let properties = Properties::parse(frame.payload)?;
+                if properties.body_size > LARGE_BYTES {
+                    self.send_whole().await?;
+                    self.room = room::take(properties.body_size).await;
+                }
                 let key = self.routing_key.take();
                 // The default exchange needs no setting up, but would follow another key or a CC header elsewhere.
                 let is_keyed =
@@ -98,6 +111,16 @@ impl QueuePublisher {
         Ok(())
     }
 
+    async fn send_whole(&mut self) -> Result<()> {
+        if self.whole == 0 {
+            return Ok(());
+        }
+        let room = if self.room.is_some() { self.room.take() } else { room::take(self.whole as u64).await };
+        self.session.memory().settled.remove(&self.queue);
+        let rest = self.unsent.split_off(std::mem::take(&mut self.whole));
+        Ok(self.channel.send_from(room, std::mem::replace(&mut self.unsent, rest))?)
+    }
+
     async fn await_confirm(&mut self) -> Result<()> {
         let mut through = self.confirmed();
         match self.channel.method().await? {
@@ -124,16 +147,12 @@ impl Publisher for QueuePublisher {
         while self.unconfirmed.is_full() || self.channel.has_frame() {
             self.await_confirm().await?;
         }
-        let (bytes, mut whole) = (pieces.len(), 0);
+        let bytes = pieces.len();
         while let Some(Piece { contents, last }) = Piece::take(&mut pieces) {
             self.add(Frame::first(contents).ok().flatten().ok_or_else(foreign)?).await?;
-            whole = if last { self.unsent.len() } else { whole };
+            self.whole = if last { self.unsent.len() } else { self.whole };
         }
-        if whole > 0 {
-            self.session.memory().settled.remove(&self.queue);
-            let rest = self.unsent.split_off(whole);
-            self.channel.send(std::mem::replace(&mut self.unsent, rest))?;
-        }
+        self.send_whole().await?;
         self.unconfirmed.add(messages, bytes);
         Ok(())
     }

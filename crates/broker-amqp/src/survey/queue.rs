@@ -66,7 +66,7 @@ async fn in_time<T>(api: &Management, call: impl Future<Output = Result<T, ApiEr
 /// None when the request failed, as it does for a queue whose process has died.
 fn answered<T>(outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     match outcome {
-        Err(ApiError::Unreachable(_)) => Ok(None),
+        Err(ApiError::Failed(_) | ApiError::Unreachable(_)) => Ok(None),
         other => other.map(Some),
     }
 }

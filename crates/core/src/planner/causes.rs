@@ -42,14 +42,17 @@ macro_rules! causes {
 
 causes! {
     VERSION_TOO_OLD = "version-too-old", Stops,
-        "This RabbitMQ version is too old: Quorate needs 3.11.16, and its agents 3.12.",
+        "This RabbitMQ version is too old: Quorate needs 3.11.16, and its probe 3.12.",
         "Upgrade the cluster to that version or a later one, best to RabbitMQ 3.13, then check again.";
     VERSION_TOO_NEW = "version-too-new", Stops,
-        "This RabbitMQ version is too new: Quorate works up to 4.2, and its agents up to 3.13.",
-        "Up to RabbitMQ 4.2, run without agents: give --broker with the management API's address.";
+        "This RabbitMQ version is too new: Quorate works up to 4.2, and its probe up to 3.13.",
+        "Up to RabbitMQ 4.2, give --broker with the management API's address, or start the agents with --no-probe.";
     AGENT_NOT_READY = "agent-not-ready", Stops,
         "A node has no ready agent.",
         "Run quorate-agent on every node and give each address to the coordinator with --agent. Then: quorate nodes";
+    MIXED_AGENTS = "mixed-agents", Stops,
+        "Some agents use the probe and these do not, so they could not put back each other's messages.",
+        "Start every agent with --no-probe, or none. In a rolling upgrade to RabbitMQ 4, wait for its end.";
     NODE_DOWN = "node-down", Stops,
         "A node of the cluster is not running.",
         "Start it, or remove it for good: rabbitmqctl forget_cluster_node {name}";
@@ -61,7 +64,8 @@ causes! {
         "rabbitmq-upgrade revive --node {name}";
     KHEPRI = "khepri-enabled", Stops,
         "The cluster keeps its metadata in Khepri, which has no classic mirroring.",
-        "Run without agents: give --broker with the management API's address, and --include-unmirrored.";
+        "Give --broker with the management API's address, or start the agents with --no-probe. Then add \
+         --include-unmirrored.";
     RELAXED_CHECKS = "relaxed-checks-off", Stops,
         "Relaxed redeclaration checks are off, so clients that declare classic queues would be refused.",
         "Add quorum_queue.property_equivalence.relaxed_checks_on_redeclaration = true to rabbitmq.conf on every node. \
@@ -341,9 +345,9 @@ causes! {
          exchange.",
         "Give it a dead-letter exchange, or set delivery-limit to -1 in the policy that it will have.";
     GAINS_PRIORITIES = "gains-priorities", Warns,
-        "Every quorum queue of RabbitMQ 4 has priorities. If only some of the backlog has a priority above 4, it is \
-         delivered in another order than it would be now.",
-        "If publishers set such priorities and the order matters, move the queue while it is empty.";
+        "Every quorum queue of RabbitMQ 4 has priorities. If the drain finds that only some of the backlog has a \
+         priority above 4, the queue is put back as it was, since it would be delivered in another order.",
+        "If publishers set such priorities, move the queue while it is empty, or add --accept two-priorities.";
     ENDS_WITH_CLIENTS = "ends-with-clients", Warns,
         "Exclusive and auto-delete queues end when their clients are closed.",
         "Make sure that those clients declare them again when they reconnect.";

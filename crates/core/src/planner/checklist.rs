@@ -44,7 +44,7 @@ static CHECKS: &[Check] = checks! {
     "broker_version", Cluster, true, [VERSION_TOO_OLD, VERSION_TOO_NEW, AMQP10_SESSIONS, NODE_DEFAULT_TYPE],
         "The RabbitMQ version is supported.";
     "khepri_disabled", Cluster, true, [KHEPRI], "Khepri is off.";
-    "agents_ready", EveryNode, true, [AGENT_NOT_READY], "A ready agent answers for every node.";
+    "agents_ready", EveryNode, true, [AGENT_NOT_READY, MIXED_AGENTS], "A ready agent answers for every node.";
     "cluster_health", EveryNode, true, [NODE_DOWN, PARTITION, MAINTENANCE], "Every node is running and in service.";
     "relaxed_checks_setting", EveryNode, false, [RELAXED_CHECKS], "Relaxed redeclaration checks are on.";
     "boot_definitions", EveryNode, false, [BOOT_DEFINITIONS], "No import at boot stands in the way.";
@@ -75,6 +75,13 @@ impl Checklist {
         if self != Self::Rollback {
             checks.push(self.shovel_plugin(inventory));
         }
+        let able = inventory.abilities.unwrap_or_default();
+        let has_no_agents = able.needs_no_internals && !able.shares_fence;
+        checks.retain(|check| match check.name.as_str() {
+            "khepri_disabled" => !able.needs_no_internals,
+            "agents_ready" => !has_no_agents || check.status() == CheckStatus::Failed,
+            _ => true,
+        });
         checks
     }
 

@@ -113,6 +113,17 @@ impl<'a> Host<'a> {
         self.inventory.nodes.iter().filter_map(|node| Some((node.name.as_str(), node.health.as_ref()?)))
     }
 
+    /// How many members a new quorum queue gets by default. None if unknown.
+    pub fn quorum_group_size(&self) -> Option<u32> {
+        let sizes = self.healths().map(|(_, health)| health.quorum_group_size);
+        sizes.chain(self.inventory.scratch_queue.iter().map(|scratch| scratch.replicas)).filter(|&size| size > 0).min()
+    }
+
+    /// Whether a policy can apply to one type of queue. A definitions file is planned for a release where it can.
+    pub fn has_scopes_by_type(&self) -> bool {
+        self.inventory.offline || release::parse(&self.inventory.broker_version).is_none_or(|it| it >= [3, 12, 0])
+    }
+
     pub fn memory_budget(&self) -> u64 {
         let limits = self.healths().map(|(_, health)| health.memory_limit).filter(|&limit| limit > 0);
         limits.map(|limit| limit / 4).fold(self.thresholds.memory_budget, u64::min)

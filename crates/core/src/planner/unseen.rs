@@ -25,8 +25,6 @@ pub fn correct(host: &Host, checks: &mut Vec<SystemCheck>) {
     for check in checks.iter_mut().filter(|check| check.status() == CheckStatus::Passed) {
         if let Some(why) = why_unchecked(&check.name, host) {
             *check = unchecked((&check.name, &why));
-        } else if let Some(message) = other_meaning(&check.name) {
-            check.message = message.into();
         }
     }
     let size = host.is_on_4.then_some(MESSAGE_SIZE);
@@ -56,12 +54,4 @@ fn why_unchecked(check: &str, host: &Host) -> Option<String> {
         _ => return None,
     };
     Some(why.into())
-}
-
-fn other_meaning(check: &str) -> Option<&'static str> {
-    match check {
-        "khepri_disabled" => Some("Mnesia and Khepri will both do."),
-        "agents_ready" => Some("Every node is ready."),
-        _ => None,
-    }
 }

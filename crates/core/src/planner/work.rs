@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use quorate_proto::v1::{Declaration, Exchange, Move, Reopen, Work};
 
-use super::declaration::Settings;
+use super::declaration::{QUORUM, Settings};
 use super::findings::Findings;
 use super::host::{Host, Subject};
 use super::selection::Selection;
-use super::{estimate, placement};
+use super::{causes, estimate, placement};
 
 pub fn build(host: &Host, selection: &Selection, findings: &Findings) -> Work {
     let migrating = host.candidates().filter(|(subject, _)| selection.migrating[subject.id]);
@@ -37,6 +37,7 @@ pub fn build(host: &Host, selection: &Selection, findings: &Findings) -> Work {
         expired_messages: host.healths().map(|(node, health)| (node.into(), health.expired_messages)).collect(),
         memory_budget: host.memory_budget(),
         default_queue_type: host.default_queue_type().unwrap_or_default().into(),
+        shares_fence: host.abilities.shares_fence,
         skipped: skipped.map(|subject| (subject.name().into(), why(subject))).collect(),
     }
 }
@@ -65,6 +66,10 @@ fn one_move(host: &Host, subject: &Subject, target: &Declaration, group: u32) ->
         browsable: group == 0 && !has_ttl && is_small_enough,
         drain_early: may_be_overtaken && !has_ttl && subject.consumers.is_empty() && subject.may_hold_messages(),
         refill_late: may_be_overtaken,
+        quorum_group_size: host.quorum_group_size(),
+        refuses_mixed_priorities: host.is_on_4
+            && target.r#type == QUORUM
+            && !causes::TWO_PRIORITIES.is_accepted(host.options),
         ..Move::default()
     };
     step.estimate = Some(estimate::of_move(&step, host.options.staging()).into());

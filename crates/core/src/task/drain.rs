@@ -79,6 +79,25 @@ impl Task {
             && seen.queue.as_ref().is_some_and(mirrored_here)
     }
 
+    /// None if unknown. A depth may come with no bytes, and the plan's are then the next best.
+    pub fn average_body_bytes(&self, depth: Depth) -> Option<u64> {
+        let figures = [(depth.ready_bytes, depth.ready), (self.plan.bytes, self.plan.messages)];
+        figures.into_iter().filter(|&(bytes, _)| bytes > 0).find_map(|(bytes, messages)| bytes.checked_div(messages))
+    }
+
+    /// Only the drain shows a backlog's priorities.
+    pub fn require_order_kept(&self, staged: &Manifest) -> Result<()> {
+        let is_mixed = staged.has_high_priority && staged.has_normal_priority;
+        if is_mixed && self.plan.refuses_mixed_priorities && !self.puts_back() && !self.is_swapped() {
+            return Err(Fault::Refused(
+                "only some of its messages have a priority above 4, and a quorum queue would deliver those ahead of \
+                 their turn: let the backlog drain, or add --accept two-priorities"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+
     /// Whether a drain that staged so many has to explain the rest.
     pub fn is_short(&self, staged: u64) -> bool {
         staged < self.expected && !self.is_live()

@@ -41,7 +41,10 @@ impl Task {
             let (expected, found) = (&planned.effective_policy, &queue.effective_policy);
             comparisons.push(comparison("policies", policy(expected), policy(found), expected == found));
         }
-        comparisons.extend((queue.r#type == "quorum").then(|| replicas(queue, seen)));
+        if queue.r#type == "quorum" {
+            let planned_size = self.plan.quorum_group_size.map(|size| size as usize);
+            comparisons.extend(replicas(queue, seen, seen.quorum_group_size.or(planned_size)));
+        }
         comparisons
     }
 
@@ -56,17 +59,16 @@ impl Task {
     }
 }
 
-/// A member whose node is down starts when the node does.
-fn replicas(queue: &Queue, seen: &Observation) -> Comparison {
+/// A member whose node is down starts when the node does. None if it is unknown how many there should be.
+fn replicas(queue: &Queue, seen: &Observation, default_size: Option<usize>) -> Option<Comparison> {
     let own = queue.arguments.iter().find(|argument| argument.name == "x-quorum-initial-group-size");
-    let size =
-        own.and_then(|argument| argument.value.as_ref()).map_or(seen.quorum_group_size, |it| number(it) as usize);
+    let size = own.and_then(|argument| argument.value.as_ref()).map(|it| number(it) as usize).or(default_size)?;
     let (expected, members) = (size.min(seen.nodes), queue.replicas.len() + 1);
     let nodes = queue.replicas.iter().chain([&queue.leader]);
     let down: Vec<_> = nodes.filter(|node| !seen.running_nodes.contains(node)).map(String::as_str).collect();
     let found = members.saturating_sub(down.len() + seen.absent_members.len());
     let note = if down.is_empty() { String::new() } else { format!("down: {}", down.join(", ")) };
-    Comparison { note, ..comparison("replicas", expected, found, found + down.len() >= expected) }
+    Some(Comparison { note, ..comparison("replicas", expected, found, found + down.len() >= expected) })
 }
 
 pub fn same_arguments(queue: &Queue, planned: &Declaration) -> bool {

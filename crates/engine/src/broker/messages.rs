@@ -42,6 +42,9 @@ pub struct Batch {
     pub body_bytes: u64,
     /// When the first of them expires, by any TTL, in milliseconds since 1970. None if none ever does.
     pub earliest_deadline_ms: Option<u64>,
+    /// Whether one has a priority above 4, and whether one has not. Only an adapter for RabbitMQ 4 has to tell.
+    pub has_high_priority: bool,
+    pub has_normal_priority: bool,
 }
 
 /// A queue's messages, in the order in which a consumer would get them.

@@ -40,6 +40,7 @@ pub async fn drain(attempt: &Attempt<'_>) -> Result<Kind> {
         Some(depth) => copy(attempt, resumed, depth).await?,
         None => resumed.staged,
     };
+    task.require_order_kept(&manifest)?;
     let expired = match task.is_short(manifest.messages()) {
         true => task.account(manifest.messages(), &attempt.broker.expired_messages().await?)?,
         false => 0,
@@ -117,10 +118,10 @@ async fn copy(attempt: &Attempt<'_>, resumed: Resumed, depth: Depth) -> Result<M
         }
         number += 1;
     }
-    let (pace, ledger) = (Pace::new(task.memory_budget, depth, seen.consumer_timeout_ms), task.drain_ledger(number));
+    let pace = Pace::new(task.memory_budget, task.average_body_bytes(depth), seen.consumer_timeout_ms);
     // A consumer is given messages at once, which a writer that failed would leave marked as redelivered.
     let writer = writer(attempt, number, depth).await?;
-    let consumer = broker.consume(at, pace.prefetch, &ledger).await?;
+    let consumer = broker.consume(at, pace.prefetch, &task.drain_ledger(number)).await?;
     Intake::new(attempt, writer, staged, depth).consume(consumer, pace).await
 }
 

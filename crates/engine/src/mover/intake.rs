@@ -16,6 +16,8 @@ use crate::stage::SegmentWriter;
 const CHUNK_BYTES: usize = 192 << 10;
 const MAX_WINDOW_BYTES: u64 = 64 << 20;
 const MAX_PREFETCH: u64 = 8000;
+/// For messages of unknown size.
+const BLIND_PREFETCH: u64 = 256;
 /// After so long without a delivery, the queue is asked whether the rest has expired.
 const IDLE: Duration = Duration::from_millis(50);
 
@@ -44,9 +46,10 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new(memory_budget: u64, depth: Depth, consumer_timeout_ms: Option<u64>) -> Self {
+    pub fn new(memory_budget: u64, body_bytes: Option<u64>, consumer_timeout_ms: Option<u64>) -> Self {
         let window_bytes = (memory_budget / 4).min(MAX_WINDOW_BYTES);
-        let prefetch = (window_bytes / memory_cost(1, depth.ready_bytes / depth.ready.max(1))).clamp(2, MAX_PREFETCH);
+        let most = if body_bytes.is_some() { MAX_PREFETCH } else { BLIND_PREFETCH };
+        let prefetch = (window_bytes / memory_cost(1, body_bytes.unwrap_or(0))).clamp(2, most);
         let patience = consumer_timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms / 4));
         Self { prefetch: prefetch as u16, window_bytes, patience, messages: 0, bytes: 0, since: Instant::now() }
     }
@@ -112,6 +115,8 @@ impl<'a> Intake<'a> {
             manifest.expiring = true;
             manifest.earliest_deadline_ms = Some(deadline.min(manifest.earliest_deadline_ms.unwrap_or(deadline)));
         }
+        manifest.has_high_priority |= batch.has_high_priority;
+        manifest.has_normal_priority |= batch.has_normal_priority;
         manifest.bytes += batch.body_bytes;
         self.messages += batch.messages;
         self.pieces.push(batch.pieces);
@@ -155,4 +160,15 @@ impl<'a> Intake<'a> {
 
 async fn is_exhausted(attempt: &Attempt<'_>) -> Result<bool> {
     Ok(attempt.broker.observe(attempt.look(false)).await?.depth()?.is_none_or(|depth| depth.ready == 0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn few_messages_are_fetched_ahead_unless_they_are_known_to_be_small() {
+        let prefetch = |body_bytes| Pace::new(256 << 20, body_bytes, None).prefetch;
+        assert_eq!([Some(100), Some(8 << 20), None].map(prefetch), [8000, 7, 256]);
+    }
 }

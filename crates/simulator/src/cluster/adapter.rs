@@ -99,6 +99,7 @@ impl State {
                 self.vhosts.entry(vhost.clone()).or_default().saw_lift = watchers;
             }
             Action::Close(_) => self.close_all(|it| it.client && (it.vhost == *vhost || fence == Fence::Broker)),
+            Action::Enter(_) => {}
             Action::Lift(limits) => self.set_limits(vhost, *limits),
             Action::DefaultQueueType(name) => {
                 self.vhosts.entry(vhost.clone()).or_default().default_queue_type = name.clone();
@@ -151,7 +152,7 @@ impl Broker for Adapter {
             Some(Action::Close(_)) => "close_clients",
             Some(Action::Lift(_)) => "lift_fence",
             Some(Action::DefaultQueueType(_)) => "set_default_type",
-            Some(Action::Refuse(_)) | None => "raise_fence",
+            Some(Action::Refuse(_) | Action::Enter(_)) | None => "raise_fence",
         };
         self.call(name, &change.vhost, |state| state.change_fence(change, change.fence())).await
     }

@@ -149,7 +149,7 @@ impl State {
             ledger: ledger.filter(|(_, term)| is_valid(term)).map(|(ledger, _)| *ledger),
             consumer_timeout_ms: Some(1_800_000),
             default_queue_type,
-            quorum_group_size: NODES.len(),
+            quorum_group_size: Some(NODES.len()),
             nodes: NODES.len(),
             running_nodes: names(self.running()),
             partitioned: false,

@@ -37,7 +37,8 @@ pub async fn a_declaration_is_exact_and_stale_where_the_name_is_taken(fixture: &
     channel.close().await?;
 
     let seen = queue.broker.audit(queue.at.vhost, &[queue.at.look()]).await?.pop().context("it was left out")?;
-    same((seen.absent_members.len(), seen.running_nodes.len(), seen.nodes, seen.quorum_group_size), (0, 3, 3, 3))?;
+    same((seen.absent_members.len(), seen.running_nodes.len(), seen.nodes), (0, 3, 3))?;
+    same(seen.quorum_group_size.filter(|&size| size != 3), None)?;
     let made = seen.queue.context("it is missing")?;
     same((&*made.r#type, made.replicas.len(), made.leader), ("quorum", 2, queue.broker.node().await?))?;
     same(made.arguments, wanted.arguments)?;

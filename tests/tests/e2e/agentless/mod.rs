@@ -1,5 +1,6 @@
 //! `quorate --broker`: one command, with no agents.
 
+mod backlogs;
 mod commands;
 mod crashes;
 mod migration;

@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use crate::runner::{BINARIES, shared};
 
 /// The usual login lacks the impersonator tag, as on a hosted broker.
-const UNTAGGED: &str = "--accept=impersonator-needed";
+pub(super) const UNTAGGED: &str = "--accept=impersonator-needed";
 
 async fn plan(cli: &Cli, host: &Vhost, options: &[&str]) -> Result<Plan> {
     let outcome = cli
@@ -31,7 +31,11 @@ fn unchecked(plan: &Plan) -> Vec<&str> {
     plan.checks.iter().filter(|check| check.status() == CheckStatus::Unchecked).map(|check| &*check.name).collect()
 }
 
-fn alone(version: &'static str, configuration: &str, test: impl AsyncFnOnce(&Cluster) -> Result<()>) -> Result<()> {
+pub(super) fn alone(
+    version: &'static str,
+    configuration: &str,
+    test: impl AsyncFnOnce(&Cluster) -> Result<()>,
+) -> Result<()> {
     let shape = Shape { nodes: 1, version: Some(version), configuration: configuration.into(), ..Shape::default() };
     Runtime::new()?.block_on(async { test(&Cluster::start_brokers(&BINARIES, &shape).await?).await })
 }
@@ -204,6 +208,25 @@ fn a_login_with_too_few_rights_is_told_which_before_anything_is_touched() {
 }
 
 #[test]
+fn bindings_that_the_broker_cannot_list_are_named_as_the_cause() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        host.load("orders", 3, 100).await?;
+        // An MQTT 5 session keeps its options in its bindings in this way.
+        let bind = format!(
+            r#"V = <<{:?}>>, rabbit_binding:add({{binding, rabbit_misc:r(V, exchange, <<"amq.topic">>), <<"a">>,
+               rabbit_misc:r(V, queue, <<"orders">>), [{{options, 1, 2, 3, 4}}]}}, <<"test">>)."#,
+            host.name
+        );
+        cluster.nodes[0].eval(&bind).await?;
+        let refused = cluster.broker_cli().run(&["check", "--vhost", &host.name]).await?.exited(1)?;
+        let refused = refused.says("cannot list bindings")?;
+        ensure!(!refused.stderr.contains("cannot reach"), "{refused}");
+        Ok(())
+    });
+}
+
+#[test]
 fn one_node_without_relaxed_checks_is_found() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;
@@ -331,6 +354,8 @@ fn rabbitmq_4_without_statistics_says_what_is_unknown() -> Result<()> {
         ensure!(!nodes.stdout.contains("0 B of"), "{nodes}");
 
         client.close().await?;
+        let unaddressed = ["migrate", "--yes", UNTAGGED, "--skip-unsuitable", "--vhost", &host.name];
+        cli.run(&unaddressed).await?.exited(1)?.says("shows no amqp listener: give --amqp-url")?;
         cli.run(&["migrate", "--yes", amqp, UNTAGGED, "--skip-unsuitable", "--vhost", &host.name]).await?.exited(0)?;
         assert_eq!(host.queue("orders").await?["type"], "quorum");
         cli.run(&["rollback", "--yes", amqp]).await?.exited(0)?;

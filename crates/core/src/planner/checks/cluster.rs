@@ -91,6 +91,12 @@ fn not_ready(node: &Node) -> Observation {
 
 /// What any move needs: every node up, in service and with an agent.
 pub fn check_nodes(inventory: &Inventory, findings: &mut Findings) {
+    let is_seen =
+        |from_outside| move |node: &&Node| node.health.as_ref().is_some_and(|it| it.from_outside == from_outside);
+    if inventory.nodes.iter().any(|node| is_seen(false)(&node)) {
+        let others = inventory.nodes.iter().filter(is_seen(true));
+        others.for_each(|node| findings.add(causes::MIXED_AGENTS.on("node", &node.name)));
+    }
     for node in &inventory.nodes {
         let on_node = |cause: &'static Cause| cause.on("node", &node.name);
         match &node.health {

@@ -41,7 +41,11 @@ pub fn check(host: &Host, moves: &[Move], findings: &mut Findings) -> Vec<DiskNe
 
     let mut needs = Vec::new();
     for (node, health) in host.healths() {
-        let spooled = if health.from_outside { in_one_place } else { spools.get(node).copied().unwrap_or(0) };
+        let spooled = if health.from_outside && !host.abilities.shares_fence {
+            in_one_place
+        } else {
+            spools.get(node).copied().unwrap_or(0)
+        };
         let (beside_data, apart) = if health.shared_disk { (spooled, 0) } else { (0, spooled) };
         let disks =
             [(&health.data_disk, in_broker + beside_data, health.disk_free_limit), (&health.state_disk, apart, 0)];

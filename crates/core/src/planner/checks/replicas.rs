@@ -12,9 +12,7 @@ use crate::planner::{
 
 pub fn check(host: &Host, findings: &mut Findings) {
     // Behind the fence, a node may have been given up.
-    let sizes = host.healths().map(|(_, health)| health.quorum_group_size);
-    let sizes = sizes.chain(host.inventory.scratch_queue.iter().map(|scratch| scratch.replicas));
-    let configured = sizes.filter(|&size| size > 0).min().map(|size| size as usize);
+    let configured = host.quorum_group_size().map(|size| size as usize);
     let Some(configured) = configured.filter(|_| !host.thresholds.admitted) else { return };
     let mut most_wanted = 0;
     for (subject, target) in host.candidates() {

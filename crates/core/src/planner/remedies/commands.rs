@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quorate_proto::v1::Policy;
 
-use super::companion::exact_patterns;
+use super::companion::{exact_patterns, scope};
 use crate::planner::findings::shell_word;
 use crate::planner::host::Host;
 use crate::planner::keys::Definition;
@@ -12,10 +12,10 @@ use crate::planner::policy::{Layer, Names, json};
 
 /// Sets a policy, in place of any other of its name.
 pub fn set(host: &Host, layer: &Layer, policy: &Policy) -> String {
-    let definition = policy.definition.iter().map(|(key, value)| (key.clone(), json(value)));
-    let definition = definition.collect::<serde_json::Value>().to_string();
-    let [scope, name, pattern, definition] =
-        [&policy.apply_to, &policy.name, &policy.pattern, &definition].map(|text| shell_word(text));
+    let mut definition = policy.definition.iter().map(|(key, value)| (key.clone(), json(value))).collect();
+    let scope = scope(host, layer, &policy.apply_to, &mut definition);
+    let definition = serde_json::Value::Object(definition).to_string();
+    let [scope, name, pattern, definition] = [scope, &policy.name, &policy.pattern, &definition].map(shell_word);
     let start = start("set", host, layer);
     format!("{start} --apply-to {scope} --priority={} -- {name} {pattern} {definition}", policy.priority)
 }

@@ -13,7 +13,6 @@ use crate::planner::{
     keys::is_behaviour,
     pattern::escape,
     policy::{Layer, json},
-    release,
     selection::Selection,
 };
 
@@ -42,8 +41,6 @@ pub fn file(host: &Host, selection: &Selection, findings: &Findings) -> String {
     let affected = |cause| host.subjects.iter().filter(move |s| selection.is_chosen(s.id) && findings.has(s.id, cause));
     let changed: Vec<_> = affected(&causes::POLICY_CHANGE).collect();
     let needs_shield = affected(&causes::STAGING_POLICY).next().is_some();
-    let is_before_3_12 = release::parse(&host.inventory.broker_version).is_some_and(|it| it < [3, 12, 0]);
-    let has_scopes = host.inventory.offline || !is_before_3_12;
     let (mut policies, mut parameters) = (Vec::new(), Vec::new());
     for (side, layer) in host.policies.layers.iter().enumerate() {
         let mut companions = keep_behaviour(host, side, &changed);
@@ -52,17 +49,13 @@ pub fn file(host: &Host, selection: &Selection, findings: &Findings) -> String {
                 name: "quorate-staging".into(),
                 pattern: "^tmp_[0-9]{13}_".into(),
                 priority: layer.top_priority().saturating_add(1),
-                definition: or_inert(Map::new(), layer),
+                definition: or_inert(host, Map::new(), layer),
             });
         }
         let mut names = layer.names();
         for Companion { name: stem, pattern, priority, mut definition } in companions {
             let name = names.take(&stem);
-            let apply_to = if has_scopes || layer.is_operator { "quorum_queues" } else { "queues" };
-            if !has_scopes && !layer.is_operator {
-                // It rules the policy out for classic queues.
-                definition.entry("queue-leader-locator").or_insert(json!("client-local"));
-            }
+            let apply_to = scope(host, layer, "quorum_queues", &mut definition);
             let mut entry =
                 json!({"pattern": pattern, "apply-to": apply_to, "priority": priority, "definition": definition});
             if layer.is_operator {
@@ -106,7 +99,7 @@ fn keep_behaviour(host: &Host, side: usize, changed: &[&Subject]) -> Vec<Compani
     let mut companions = Vec::new();
     for ((rank, _), need) in needs {
         let name = format!("quorate-{}", rank.map_or("unchanged", |rank| &layer.ranked[rank].name));
-        let definition = or_inert(need.definition, layer);
+        let definition = or_inert(host, need.definition, layer);
         // The original pattern also covers queues declared later, so it is kept where it catches no other queue.
         let may_keep_pattern = !need.is_contested && host.options.staging() != Staging::Queue;
         match rank.filter(|&rank| may_keep_pattern && reach[rank] == need.queues.len()).map(|rank| layer.ranked[rank]) {
@@ -149,10 +142,28 @@ pub(super) fn exact_patterns(names: &[&str]) -> Vec<String> {
     alternations.iter().map(|names| format!("^(?:{names})$")).collect()
 }
 
+/// The `apply-to` that this broker takes for the wanted one. Before 3.12 a policy is kept to one type of queue by a key
+/// that changes nothing, and that the other type does not support. An operator policy cannot mirror there, so it needs
+/// none.
+pub(super) fn scope<'a>(host: &Host, layer: &Layer, wanted: &'a str, definition: &mut JsonDefinition) -> &'a str {
+    let (key, value) = match wanted {
+        _ if host.has_scopes_by_type() => return wanted,
+        "quorum_queues" => ("queue-leader-locator", "client-local"),
+        "classic_queues" => ("queue-mode", "default"),
+        _ => return wanted,
+    };
+    if !layer.is_operator {
+        definition.entry(key).or_insert(json!(value));
+    }
+    "queues"
+}
+
 /// The broker refuses an empty definition, so one that only outranks others holds a key that changes nothing.
-fn or_inert(mut definition: JsonDefinition, layer: &Layer) -> JsonDefinition {
+fn or_inert(host: &Host, mut definition: JsonDefinition, layer: &Layer) -> JsonDefinition {
     if definition.is_empty() && layer.is_operator {
-        definition.insert("queue-version".into(), json!(2));
+        // Not every release before 3.12 takes the first in an operator policy.
+        let (key, value) = if host.has_scopes_by_type() { ("queue-version", 2) } else { ("max-in-memory-length", 0) };
+        definition.insert(key.into(), json!(value));
     } else if definition.is_empty() {
         definition.insert("queue-leader-locator".into(), json!("client-local"));
     }

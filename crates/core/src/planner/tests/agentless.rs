@@ -267,3 +267,51 @@ fn on_4_messages_above_the_default_size_block() {
         assert_eq!(unchecked(&setup.plan()), &["message_size"][..blocks.into()]);
     }
 }
+
+#[test]
+fn on_4_a_move_refuses_mixed_priorities_unless_they_are_accepted() {
+    let refuses = |setup: &Setup| setup.plan().work.moves[0].refuses_mixed_priorities;
+    let mut setup = loaded("4.2.5");
+    assert!(refuses(&setup) && !refuses(&loaded("3.13.7")));
+    setup.accept(&["two-priorities"]);
+    assert!(!refuses(&setup));
+}
+
+#[test]
+fn a_move_expects_as_many_replicas_as_the_scratch_queue_had() {
+    let mut setup = loaded("4.2.5");
+    scratch(&mut setup).replicas = 1;
+    assert_eq!(setup.plan().work.moves[0].quorum_group_size, Some(1));
+    scratch(&mut setup).replicas = 0;
+    assert_eq!(setup.plan().work.moves[0].quorum_group_size, None);
+}
+
+#[test]
+fn no_check_speaks_of_agents_where_there_are_none() {
+    let mut setup = loaded("3.13.7");
+    let has = |setup: &Setup, name| setup.plan().plan.checks.iter().any(|check| check.name == name);
+    assert!(!has(&setup, "agents_ready") && !has(&setup, "khepri_disabled"));
+    setup.inventory.abilities = Some(Abilities { shares_fence: true, ..AMQP_ABILITIES });
+    assert!(has(&setup, "agents_ready"));
+    setup.health(1).from_outside = false;
+    setup.health(1).relaxed_redeclaration = true;
+    assert_eq!(setup.blockers(), ["mixed-agents"]);
+}
+
+#[test]
+fn before_3_12_no_printed_policy_applies_to_one_type_of_queue() {
+    for (version, has_scopes) in [("3.11.16", false), ("3.12.0", true)] {
+        let mut setup = loaded(version);
+        setup.queue("plain-done", 0, json!({})).r#type = "quorum".into();
+        setup.policy("capped", "^orders", "queues", 5, json!({"ha-mode": "all", "max-length": 50}));
+        setup.policy("unused", "^nothing", "queues", 5, json!({"ha-mode": "all", "max-length": 50}));
+        let plan = setup.plan().plan;
+        let remedies = plan.findings.iter().chain(&plan.before_upgrade).flat_map(|finding| finding.remedy.lines());
+        let commands: Vec<_> = remedies.filter(|line| line.contains("set_policy")).collect();
+        assert_eq!(commands.len(), 3, "{commands:#?}");
+        for text in commands.into_iter().chain([&*plan.companion_policies]) {
+            assert_eq!(text.contains("_queues"), has_scopes, "{text}");
+            assert_eq!(text.contains("queue-leader-locator") || text.contains("queue-mode"), !has_scopes, "{text}");
+        }
+    }
+}
