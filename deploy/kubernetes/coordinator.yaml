@@ -29,7 +29,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: coordinator
-          image: registry.example.com/quorate:0.2.2
+          image: registry.example.com/quorate:0.2.3
           command: [quorate, serve]
           args:
             - --listen=0.0.0.0:7300

@@ -17,7 +17,7 @@ spec:
             containers:
               # It has no readiness probe: that would take the broker's pod out of service along with it.
               - name: quorate-agent
-                image: registry.example.com/quorate:0.2.2
+                image: registry.example.com/quorate:0.2.3
                 command: [quorate-agent]
                 args:
                   - --listen=0.0.0.0:7301
