@@ -52,8 +52,8 @@ pub async fn of_vhost(api: &Management, vhost: &str) -> Result<(Vec<Exchange>, V
 async fn read(api: &Management, path: &[&str]) -> Result<Vec<Binding>, ApiError> {
     let rows: Vec<BindingRow> = api.get(path).await.map_err(|error| match error {
         ApiError::Failed(what) => ApiError::Failed(format!(
-            "{what}. It cannot list bindings among which one has no form in JSON, such as an MQTT 5 session's: remove \
-             that binding, or use agents with their probe"
+            "{what}. It does so for a binding that has both arguments and a ~ in its key, or is an MQTT 5 session's: \
+             remove that binding, or use agents with their probe"
         )),
         other => other,
     })?;

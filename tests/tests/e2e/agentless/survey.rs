@@ -212,15 +212,9 @@ fn bindings_that_the_broker_cannot_list_are_named_as_the_cause() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;
         host.load("orders", 3, 100).await?;
-        // An MQTT 5 session keeps its options in its bindings in this way.
-        let bind = format!(
-            r#"V = <<{:?}>>, rabbit_binding:add({{binding, rabbit_misc:r(V, exchange, <<"amq.topic">>), <<"a">>,
-               rabbit_misc:r(V, queue, <<"orders">>), [{{options, 1, 2, 3, 4}}]}}, <<"test">>)."#,
-            host.name
-        );
-        cluster.nodes[0].eval(&bind).await?;
+        host.connect().await?.bind("orders", "amq.headers", "a~b", table([("size", AMQPValue::LongInt(3))])).await?;
         let refused = cluster.broker_cli().run(&["check", "--vhost", &host.name]).await?.exited(1)?;
-        let refused = refused.says("cannot list bindings")?;
+        let refused = refused.says("a ~ in its key")?;
         ensure!(!refused.stderr.contains("cannot reach"), "{refused}");
         Ok(())
     });
