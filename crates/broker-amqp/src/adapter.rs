@@ -11,11 +11,12 @@ use tokio::sync::Mutex;
 
 use crate::amqp::Endpoint;
 use crate::fence::settings::{self, MAX_CONNECTIONS, MAX_QUEUES};
-use crate::fence::{clients, entry};
+use crate::fence::{breach, clients, entry};
 use crate::management::{Management, found};
 use crate::names;
 use crate::session::Session;
 use crate::survey::Survey;
+use crate::view::FenceState;
 
 pub struct Adapter {
     pub(crate) management: Arc<Management>,
@@ -32,7 +33,7 @@ impl Adapter {
     }
 
     pub(crate) async fn open_session(&self, vhost: &str) -> Option<Arc<Session>> {
-        self.sessions.lock().await.get(vhost).filter(|session| session.is_open()).cloned()
+        self.sessions.lock().await.get(vhost).filter(|session| session.connections.are_open()).cloned()
     }
 
     /// Gets back in if a connection was lost.
@@ -44,11 +45,11 @@ impl Adapter {
         let mut sessions = self.sessions.lock().await;
         let mut was_lifted = false;
         if let Some(earlier) = sessions.get(vhost) {
-            if earlier.is_open() {
+            if earlier.connections.are_open() {
                 return Ok(earlier.clone());
             }
             earlier.close().await;
-            was_lifted = earlier.views.change().await.was_lifted;
+            was_lifted = earlier.views.change().await.fence == FenceState::Lifted;
         }
         let endpoint = Endpoint::find(&self.management, self.amqp_url.as_deref()).await.map_err(Fault::unavailable)?;
         let User { tags } = self.management.get_always("whoami").await?;
@@ -61,38 +62,54 @@ impl Adapter {
     }
 
     pub(crate) async fn change_fence(&self, FenceChange { vhost, fence, action }: &FenceChange) -> Result<()> {
-        let management = &*self.management;
         match action {
             _ if *fence == i32::from(Fence::Broker) => {
                 Err(Fault::Refused("only agents can fence the whole broker".into()))
             }
-            Some(Action::Refuse(_)) => {
-                let session = self.session(vhost).await?;
-                let mut latest = session.views.change().await;
-                settings::set_limit(management, vhost, MAX_CONNECTIONS, Some(0)).await?;
-                // Nobody else can declare now, and a virtual host at its limit has no room for a stage.
-                settings::set_limit(management, vhost, MAX_QUEUES, None).await?;
-                latest.was_lifted = false;
-                Ok(())
-            }
-            Some(Action::Close(_)) => {
-                let session = self.session(vhost).await?;
-                let _latest = session.views.change().await;
-                clients::close_all_but(management, vhost, &session.connections.all()).await.map(drop)
-            }
-            Some(Action::DefaultQueueType(name)) => {
-                Ok(settings::set_default_queue_type(management, vhost, name).await?)
-            }
             Some(Action::Enter(_)) => self.session(vhost).await.map(drop),
+            Some(Action::Refuse(_)) => self.refuse(vhost).await,
+            Some(Action::Close(_)) => self.close_clients(vhost).await,
+            Some(Action::DefaultQueueType(name)) => self.set_default_queue_type(vhost, name).await,
             Some(Action::Lift(limits)) => self.lift(vhost, limits).await,
             None => Err(Fault::Refused("the fence change names no action".into())),
         }
     }
 
+    async fn refuse(&self, vhost: &str) -> Result<()> {
+        let management = &*self.management;
+        // Getting back in closes the clients, which has to wait until the run has checked what that would destroy.
+        if self.open_session(vhost).await.is_some() || !entry::is_shut(management, vhost).await? {
+            let session = self.session(vhost).await?;
+            let mut latest = session.views.change().await;
+            settings::set_limit(management, vhost, MAX_CONNECTIONS, Some(0)).await?;
+            latest.fence = FenceState::Raised;
+        }
+        // Nobody else can declare now, and a virtual host at its limit has no room for a stage.
+        Ok(settings::set_limit(management, vhost, MAX_QUEUES, None).await?)
+    }
+
+    /// What came before is in the run's journal by now, or precedes its plan.
+    async fn close_clients(&self, vhost: &str) -> Result<()> {
+        let session = self.session(vhost).await?;
+        let mut latest = session.views.change().await;
+        clients::close_all_but(&self.management, vhost, &session.connections.all()).await?;
+        breach::clear(&self.management, vhost).await?;
+        latest.fence = FenceState::Cleared;
+        Ok(())
+    }
+
+    async fn set_default_queue_type(&self, vhost: &str, name: &str) -> Result<()> {
+        settings::set_default_queue_type(&self.management, vhost, name).await?;
+        if let Some(session) = self.open_session(vhost).await {
+            drop(session.views.change().await);
+        }
+        Ok(())
+    }
+
     async fn lift(&self, vhost: &str, limits: &Limits) -> Result<()> {
         let (management, sessions) = (&*self.management, self.sessions.lock().await);
         if let Some(session) = sessions.get(vhost) {
-            session.views.change().await.was_lifted = true;
+            session.views.change().await.fence = FenceState::Lifted;
         }
         let exists = found(settings::default_queue_type(management, vhost).await)?.is_some();
         entry::undo(management, vhost, exists).await?;

@@ -15,7 +15,7 @@ use crate::messages::publisher::QueuePublisher;
 use crate::messages::{head, own};
 use crate::observe::observe;
 use crate::topology::QueueChannel;
-use crate::{labels, view};
+use crate::{barrier, labels, view};
 
 /// Each takes a channel.
 const OBSERVATIONS_AT_ONCE: usize = 32;
@@ -72,6 +72,9 @@ impl Broker for NodeHandle {
 
     async fn audit(&self, vhost: &str, looks: &[Look<'_>]) -> Result<Vec<Observation>> {
         let session = self.adapter.session(vhost).await?;
+        if let Some(look) = looks.first() {
+            barrier::pass_on_every_node(&session.management, look.at).await?;
+        }
         session.until_all_is_saved().await;
         drop(session.views.change().await);
         let mut seen = Vec::new();

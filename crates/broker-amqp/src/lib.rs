@@ -2,6 +2,7 @@
 
 mod adapter;
 mod amqp;
+mod barrier;
 mod broker;
 mod depth;
 mod directory;

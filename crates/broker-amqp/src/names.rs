@@ -15,6 +15,11 @@ pub fn refill_exchange(at: Place<'_>) -> String {
     format!("{REFILL}{}", at.key)
 }
 
+/// A new name each time. It is swept with the fanouts if it is left behind.
+pub fn passing_exchange(at: Place<'_>) -> String {
+    format!("{}.{:016x}", refill_exchange(at), rand::random::<u64>())
+}
+
 /// The id of the run that made the exchange, if one did.
 pub fn run_of(exchange: &str) -> Option<&str> {
     exchange.strip_prefix(LABELS).or(exchange.strip_prefix(REFILL))?.split('.').next()

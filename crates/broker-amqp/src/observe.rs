@@ -13,6 +13,7 @@ use crate::amqp::AmqpError;
 use crate::management::found;
 use crate::session::Session;
 use crate::survey::{read_bindings, read_queue};
+use crate::topology::require_copyable;
 use crate::view::{self, Node, View};
 use crate::{depth, labels, names};
 
@@ -25,7 +26,7 @@ pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> 
     if look.evict {
         session.evict(at.key).await;
     }
-    let view = session.views.get(management, at.vhost, session.connections.all().len()).await?;
+    let view = session.views.get(management, at.vhost, &session.connections).await?;
     let running_nodes: Vec<_> = view.nodes.iter().filter(|node| node.running).map(|node| node.name.clone()).collect();
     let mut seen = Observation {
         consumer_timeout_ms: Some(CONSUMER_TIMEOUT_MS),
@@ -58,7 +59,7 @@ pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> 
         add_bindings(session, at, exchanges, &mut seen).await?;
     }
     // Getting back in changes the fence, so nothing that was read meanwhile counts.
-    session.require_open().map(|()| seen)
+    session.connections.require_open().map(|()| seen)
 }
 
 /// The running nodes that lack their member.
@@ -95,6 +96,10 @@ async fn add_bindings(session: &Session, at: Place<'_>, exchanges: &[&str], seen
         seen.bindings = bindings.ok_or_else(|| Fault::unavailable("the queue was deleted as it was being read"))?;
         seen.bindings.retain(|binding| names::run_of(&binding.source).is_none());
     }
+    match require_copyable(&seen.bindings) {
+        Ok(()) => session.memory().irreplaceable.remove(at.queue),
+        Err(refusal) => session.memory().irreplaceable.insert(at.queue.into(), refusal),
+    };
     let bound: HashSet<_> = seen.bindings.iter().map(|binding| binding.source.as_str()).collect();
     let mut lookups = Vec::new();
     for &name in exchanges.iter().filter(|name| !bound.contains(**name)) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::join_all;
-use quorate_core::{Fault, Ledger, Result};
+use quorate_core::{Fault, Ledger};
 use tokio::time::{Instant, sleep_until};
 
 use crate::amqp::Connection;
@@ -33,6 +33,8 @@ pub struct Memory {
     pub settled: HashSet<String>,
     /// The queues whose head is known not to be a plug.
     pub unplugged: HashSet<String>,
+    /// The queues that were last seen with a binding that could not be made again.
+    pub irreplaceable: HashMap<String, Fault>,
     /// By when each queue that was declared is saved, any other queue, and everything.
     saved_at: HashMap<String, Instant>,
     others_saved_at: Instant,
@@ -48,6 +50,7 @@ impl Session {
             ledgers: HashMap::new(),
             settled: HashSet::new(),
             unplugged: HashSet::new(),
+            irreplaceable: HashMap::new(),
             saved_at: HashMap::new(),
             others_saved_at,
             all_saved_at: others_saved_at,
@@ -59,14 +62,6 @@ impl Session {
 
     pub fn memory(&self) -> MutexGuard<'_, Memory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.connections.all().into_iter().all(Connection::is_open)
-    }
-
-    pub fn require_open(&self) -> Result<()> {
-        if self.is_open() { Ok(()) } else { Err(Fault::unavailable("lost the broker's AMQP connection")) }
     }
 
     pub async fn evict(&self, key: &str) {

@@ -53,6 +53,16 @@ fn as_json(argument: &Argument) -> Result<(String, Value)> {
     Ok((argument.name.clone(), value.ok_or_else(unknown)?))
 }
 
+/// An argument whose AMQP form is unknown would be left out, and the binding would then match other messages.
+pub fn require_copyable<'a>(bindings: impl IntoIterator<Item = &'a Binding>) -> Result<()> {
+    match bindings.into_iter().find(|binding| binding.arguments.iter().any(|argument| argument.encoded.is_empty())) {
+        Some(Binding { source, .. }) => Err(Fault::Refused(format!(
+            "its binding to {source:?} has an argument that only agents can copy: remove that binding"
+        ))),
+        None => Ok(()),
+    }
+}
+
 #[async_trait]
 impl broker::Channel for QueueChannel {
     /// By the management API, since AMQP would put every leader on the node that the connection happens to have.
@@ -84,6 +94,9 @@ impl broker::Channel for QueueChannel {
     }
 
     async fn delete_queue(&mut self, if_empty: bool) -> Result<()> {
+        if let Some(refusal) = self.session.memory().irreplaceable.get(&self.queue) {
+            return Err(refusal.clone());
+        }
         match self.channel.call(method::delete_queue(&self.queue, if_empty)).await {
             Err(AmqpError::Closed { code: AmqpError::PRECONDITION_FAILED, text }) => return Err(Fault::Stale(text)),
             other => other?,
@@ -99,6 +112,7 @@ impl broker::Channel for QueueChannel {
     }
 
     async fn bind(&mut self, bindings: &[&Binding]) -> Result<()> {
+        require_copyable(bindings.iter().copied())?;
         let bind = |(count, binding)| method::bind_queue(&self.queue, binding, count == bindings.len());
         let frames: Vec<_> = (1..).zip(bindings.iter().copied()).flat_map(bind).collect();
         let outcome = if frames.is_empty() { Ok(()) } else { self.call(frames).await };

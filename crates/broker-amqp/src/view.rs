@@ -8,7 +8,9 @@ use serde::Deserialize;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use crate::fence::{clients, settings};
+use crate::fence::clients::Clients;
+use crate::fence::entry::Connections;
+use crate::fence::settings;
 use crate::management::{ApiError, Management};
 use crate::survey::Policies;
 
@@ -37,8 +39,18 @@ pub struct Views(Mutex<Latest>);
 
 pub struct Latest {
     view: Option<Arc<View>>,
-    /// Since the fence was last raised.
-    pub was_lifted: bool,
+    clients: Clients,
+    pub fence: FenceState,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum FenceState {
+    /// At some time since it was last raised.
+    Lifted,
+    /// The clients from before may still be connected.
+    Raised,
+    /// Any client has come through it.
+    Cleared,
 }
 
 pub async fn nodes(management: &Management) -> std::result::Result<Vec<Node>, ApiError> {
@@ -47,7 +59,8 @@ pub async fn nodes(management: &Management) -> std::result::Result<Vec<Node>, Ap
 
 impl Views {
     pub fn new(was_lifted: bool) -> Self {
-        Self(Mutex::new(Latest { view: None, was_lifted }))
+        let fence = if was_lifted { FenceState::Lifted } else { FenceState::Cleared };
+        Self(Mutex::new(Latest { view: None, clients: Clients::default(), fence }))
     }
 
     /// Forgets the latest view. No other is read while the guard is kept.
@@ -57,8 +70,7 @@ impl Views {
         latest
     }
 
-    /// Quorate has so many connections of its own.
-    pub async fn get(&self, management: &Management, vhost: &str, own: usize) -> Result<Arc<View>> {
+    pub async fn get(&self, management: &Management, vhost: &str, own: &Connections) -> Result<Arc<View>> {
         #[derive(Deserialize)]
         struct Overview {
             rabbitmq_version: String,
@@ -69,15 +81,20 @@ impl Views {
         }
         // First, since it is what says that the virtual host is gone.
         let default_queue_type = settings::default_queue_type(management, vhost).await?;
-        let (nodes, policies, is_up, connections, Overview { rabbitmq_version }) = tokio::try_join!(
+        let (nodes, policies, is_up, Overview { rabbitmq_version }) = tokio::try_join!(
             nodes(management),
             Policies::read(management, vhost),
             settings::is_up(management, vhost),
-            clients::list(management, vhost),
             management.get(&["overview"]),
         )?;
-        latest.was_lifted |= !is_up;
-        let fenced = !latest.was_lifted && connections.len() <= own;
+        let is_watched = is_up && latest.fence == FenceState::Cleared;
+        let has_stranger = is_watched && latest.clients.has_stranger(management, vhost, &own.all()).await?;
+        // Once they are lost, the next session may have raised the limit to get in.
+        own.require_open()?;
+        if !is_up || has_stranger {
+            latest.fence = FenceState::Lifted;
+        }
+        let fenced = latest.fence != FenceState::Lifted;
         let limits_deliveries = !rabbitmq_version.starts_with("3.");
         let view = View { nodes, default_queue_type, policies, fenced, limits_deliveries, read_at: Instant::now() };
         Ok(latest.view.insert(Arc::new(view)).clone())

@@ -37,6 +37,10 @@ pub const AGENT: [&str; 13] = [
     "agent.clean.end",
 ];
 
+/// The points that a command with no agents passes as it gets back in through the fence.
+pub const ENTRY: [&str; 6] =
+    ["entry.saved", "entry.withdrawn", "entry.raised", "entry.connected", "entry.lowered", "entry.closed"];
+
 /// Whether the point is set to `return`. Other actions, such as `sleep`, take place here.
 #[cfg(feature = "failpoints")]
 pub fn fires(name: &str) -> bool {

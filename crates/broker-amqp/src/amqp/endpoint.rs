@@ -67,6 +67,9 @@ impl Endpoint {
         let mut ports = Vec::from_iter(given.as_ref().map(|url| url.port().unwrap_or(usual_port)));
         if given.is_none() {
             let Overview { node, mut listeners } = management.query(&["overview"], "columns=node,listeners").await?;
+            // A node that is starting answers here before it takes AMQP connections.
+            let is_listening = node.is_empty() || listeners.iter().any(|it| it.protocol.starts_with("amqp"));
+            ensure!(is_listening, "no node is listening for AMQP connections");
             listeners.sort_by_key(|listener| listener.node != node);
             for listener in listeners.iter().filter(|listener| listener.protocol == protocol) {
                 ports.extend((!ports.contains(&listener.port)).then_some(listener.port));

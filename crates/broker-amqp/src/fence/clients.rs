@@ -1,15 +1,16 @@
 //! Finds and closes the connections of a virtual host.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use quorate_core::{Fault, Result};
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::amqp::Connection;
-use crate::management::{ApiError, Management, found};
+use crate::management::{Management, found};
 
 /// A client that has passed the limit is listed a moment later.
 const SECOND_LOOK: Duration = Duration::from_millis(50);
@@ -17,7 +18,7 @@ const POLL: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
-pub struct Listed {
+struct Listed {
     name: String,
     vhost: String,
     user: String,
@@ -26,53 +27,96 @@ pub struct Listed {
 #[derive(Deserialize)]
 struct Details {
     #[serde(default)]
-    client_properties: serde_json::Value,
+    client_properties: Value,
+    #[serde(default)]
+    protocol: Value,
 }
 
-/// This list does not lag, but it cannot tell Quorate's connections from others of its login.
-pub async fn list(management: &Management, vhost: &str) -> std::result::Result<Vec<Listed>, ApiError> {
-    let mut all: Vec<Listed> = management.get(&["connections"]).await?;
-    all.retain(|connection| connection.vhost == vhost);
-    Ok(all)
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Own,
+    /// Of another of Quorate's processes.
+    Earlier,
+    /// It passes any limit, but can reach only streams.
+    Stream,
+    Application,
 }
 
-/// Returns once only `own` are left, with the users of those that were not Quorate's.
+/// The connections of a virtual host. The broker's list does not lag, but what tells them apart does, by seconds.
+#[derive(Default)]
+pub struct Clients {
+    kinds: HashMap<String, Kind>,
+}
+
+impl Clients {
+    /// Those that may be neither `own` nor a stream's, with their kinds where those are known.
+    async fn others(
+        &mut self,
+        management: &Management,
+        vhost: &str,
+        own: &[&Connection],
+    ) -> Result<Vec<(Listed, Option<Kind>)>> {
+        let mut listed: Vec<Listed> = management.get(&["connections"]).await?;
+        listed.retain(|connection| connection.vhost == vhost);
+        let names: HashSet<_> = listed.iter().map(|connection| &connection.name).collect();
+        self.kinds.retain(|name, _| names.contains(name));
+        let streams = self.kinds.values().filter(|&&kind| kind == Kind::Stream).count();
+        if listed.len() <= own.len() + streams {
+            return Ok(Vec::new());
+        }
+        listed.retain(|connection| !matches!(self.kinds.get(&connection.name), Some(Kind::Own | Kind::Stream)));
+        let kinds = try_join_all(listed.iter().map(|connection| kind(management, connection, own))).await?;
+        self.kinds.extend(listed.iter().zip(&kinds).filter_map(|(it, &kind)| Some((it.name.clone(), kind?))));
+        Ok(listed.into_iter().zip(kinds).filter(|(_, kind)| !matches!(kind, Some(Kind::Own | Kind::Stream))).collect())
+    }
+
+    /// One that leaves before it can be told from a stream's counts as a stranger.
+    pub async fn has_stranger(&mut self, management: &Management, vhost: &str, own: &[&Connection]) -> Result<bool> {
+        let (deadline, mut others) = (Instant::now() + PATIENCE, self.others(management, vhost, own).await?);
+        let suspects: Vec<_> = others.iter().map(|(connection, _)| connection.name.clone()).collect();
+        while !others.is_empty() && others.iter().all(|(_, kind)| kind.is_none()) && Instant::now() < deadline {
+            sleep(POLL).await;
+            others = self.others(management, vhost, own).await?;
+        }
+        Ok(!others.is_empty() || suspects.iter().any(|name| !self.kinds.contains_key(name)))
+    }
+}
+
+/// Returns once only `own` and those of streams are left, with the users of the others that were not Quorate's.
 pub async fn close_all_but(management: &Management, vhost: &str, own: &[&Connection]) -> Result<BTreeSet<String>> {
-    let (mut users, mut spared, mut was_quiet) = (BTreeSet::new(), HashSet::new(), false);
+    let (mut clients, mut users, mut was_quiet) = (Clients::default(), HashMap::new(), false);
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
-        let mut listed = list(management, vhost).await?;
-        let is_quiet = listed.len() <= own.len();
-        if is_quiet && was_quiet {
+        let others = clients.others(management, vhost, own).await?;
+        users.retain(|name, _| clients.kinds.get(name).is_none_or(|&kind| kind == Kind::Application));
+        if others.is_empty() && was_quiet {
             // One of these that had died would have let a stranger pass for it.
             try_join_all(own.iter().map(|connection| connection.channel())).await?;
-            return Ok(users);
+            return Ok(users.into_values().collect());
         }
-        was_quiet = is_quiet;
-        listed.retain(|connection| !is_quiet && !spared.contains(&connection.name));
-        let names = try_join_all(listed.iter().map(|connection| close_unless(management, connection, own))).await?;
-        for (connection, name) in listed.into_iter().zip(names) {
-            match name {
-                Some(name) if own.iter().any(|own| own.name == name) => _ = spared.insert(connection.name),
-                Some(name) if name.starts_with(Connection::NAME) => {}
-
-                Some(_) => _ = users.insert(connection.user),
-                None if connection.user != management.credentials.username => _ = users.insert(connection.user),
-                None => {}
-            }
-        }
-        sleep(if is_quiet { SECOND_LOOK } else { POLL }).await;
+        was_quiet = others.is_empty();
+        // Until its kind is known, the broker cannot close it either.
+        let known = others.iter().filter(|(_, kind)| kind.is_some());
+        try_join_all(known.map(async |(it, _)| management.delete(&["connections", &it.name]).await)).await?;
+        let is_suspect = |(it, kind): &(Listed, Option<Kind>)| match kind {
+            Some(kind) => *kind == Kind::Application,
+            None => it.user != management.credentials.username,
+        };
+        users.extend(others.into_iter().filter(is_suspect).map(|(it, _)| (it.name, it.user)));
+        sleep(if was_quiet { SECOND_LOOK } else { POLL }).await;
     }
     Err(Fault::unavailable("some connections stay open: the broker can close them only while it collects statistics"))
 }
 
-/// Returns the name that its client gave it. None until the statistics have it, before which it cannot be closed.
-async fn close_unless(management: &Management, connection: &Listed, own: &[&Connection]) -> Result<Option<String>> {
-    let path = ["connections", &connection.name];
-    let Some(Details { client_properties }) = found(management.query(&path, "").await)? else { return Ok(None) };
-    let name = client_properties["connection_name"].as_str().unwrap_or("");
-    if own.iter().all(|own| own.name != name) {
-        management.delete(&path).await?;
-    }
-    Ok(Some(name.into()))
+/// None until the statistics have it.
+async fn kind(management: &Management, connection: &Listed, own: &[&Connection]) -> Result<Option<Kind>> {
+    let details = found(management.query(&["connections", &connection.name], "").await)?;
+    Ok(details.map(|Details { client_properties, protocol }| {
+        match client_properties["connection_name"].as_str().unwrap_or_default() {
+            _ if protocol == "stream" => Kind::Stream,
+            name if own.iter().any(|own| own.name == name) => Kind::Own,
+            name if name.starts_with(Connection::NAME) => Kind::Earlier,
+            _ => Kind::Application,
+        }
+    }))
 }

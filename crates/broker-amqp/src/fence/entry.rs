@@ -1,28 +1,28 @@
 //! Opens Quorate's connections to a virtual host, through its fence if need be.
 //!
-//! The limit has to be raised for that. Meanwhile the other users have no permissions there, and Quorate's own login may
-//! connect but touch nothing, so that an application that shares it can do no harm. The permissions are saved in the
-//! broker first, where whoever comes next finds them if this process dies.
+//! The limit has to be raised for that, and the permissions keep the applications out meanwhile.
 
 use std::time::Duration;
 
-use futures::future::{try_join_all, try_join3};
+use futures::future::try_join3;
 use quorate_core::{Fault, Result};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use quorate_engine::failpoints::crash_at;
+use serde::Deserialize;
 use tokio::time::sleep;
 
+use super::breach;
 use super::clients::close_all_but;
+use super::permissions::{self, Permission, Saved};
 use super::settings::{self, MAX_CONNECTIONS};
 use crate::amqp::{AmqpError, Connection, Endpoint};
-use crate::management::{Management, found};
+use crate::management::Management;
 
 /// Applications that share the login must not be able to use it up.
 const RAISED_LIMIT: i64 = 10_000;
 /// A node may hear of the raised limit a moment late.
 const TRIES: u32 = 5;
 const RETRY: Duration = Duration::from_millis(50);
-const NOTHING: &str = "^$";
+const AUTH_BACKENDS: &str = "rabbitmq_auth_backend_";
 
 /// Deliveries that wait for a stage hold up their connection, and so does an alarm one that publishes.
 pub struct Connections {
@@ -39,25 +39,6 @@ pub struct Entered {
     pub was_fenced: bool,
 }
 
-#[derive(Deserialize, Serialize)]
-struct Permission {
-    user: String,
-    configure: String,
-    write: String,
-    read: String,
-}
-
-#[derive(Deserialize, Serialize)]
-struct Saved {
-    value: Permissions,
-}
-
-#[derive(Deserialize, Serialize)]
-struct Permissions {
-    /// The broker would show an empty list as an empty object, but Quorate's own are always there.
-    permissions: Vec<Permission>,
-}
-
 impl Connections {
     async fn open(endpoint: &Endpoint, vhost: &str) -> std::result::Result<Self, AmqpError> {
         let open = || Connection::open(endpoint, vhost);
@@ -68,44 +49,76 @@ impl Connections {
     pub fn all(&self) -> [&Connection; 3] {
         [&self.control, &self.reading, &self.writing]
     }
+
+    pub fn are_open(&self) -> bool {
+        self.all().into_iter().all(Connection::is_open)
+    }
+
+    pub fn require_open(&self) -> Result<()> {
+        if self.are_open() { Ok(()) } else { Err(Fault::unavailable("lost the broker's AMQP connection")) }
+    }
 }
 
-fn parameter(vhost: &str) -> String {
-    format!("quorate.permissions.{vhost}")
-}
-
-async fn saved(management: &Management, vhost: &str) -> Result<Option<Saved>> {
-    Ok(found(management.get(&["global-parameters", &parameter(vhost)]).await)?)
+/// Whether the fence is up, with no entry under way.
+pub async fn is_shut(management: &Management, vhost: &str) -> Result<bool> {
+    Ok(settings::is_up(management, vhost).await? && Saved::find(management, vhost).await?.is_none())
 }
 
 pub async fn enter(management: &Management, endpoint: &Endpoint, vhost: &str) -> Result<Entered> {
     settings::default_queue_type(management, vhost).await?;
-    let (earlier, is_up) = (saved(management, vhost).await?, settings::is_up(management, vhost).await?);
+    let (earlier, is_up) = (Saved::find(management, vhost).await?, settings::is_up(management, vhost).await?);
     if earlier.is_none() && !is_up {
         let connections = Connections::open(endpoint, vhost).await.map_err(Fault::unavailable)?;
         return Ok(Entered { connections, is_breached: true, was_fenced: false });
     }
+    let (present, was_narrowed) = (permissions::present(management, vhost).await?, earlier.is_some());
+    // The limit is raised only after the permissions are withdrawn, and they come back only after it is lowered. So if
+    // they are still withdrawn, none of the broker's own users has done anything, however long the limit was raised.
+    let was_sealed =
+        is_up || (present.iter().all(Permission::allows_nothing) && knows_only_its_own_users(management).await?);
+    let note_unless = async |is_sound| if is_sound { Ok(()) } else { breach::note(management, vhost).await };
+    note_unless(was_sealed).await?;
+    let saved = Saved::store(management, vhost, earlier, present).await?;
+    crash_at("entry.saved");
+    saved.withdraw(management).await?;
+    crash_at("entry.withdrawn");
+
     let login = &management.credentials.username;
-    // An earlier entry that died with the limit raised kept out only the users that the broker itself knows.
-    let mut is_breached = !is_up;
-    let was_narrowed = earlier.is_some();
-    let saved = match earlier {
-        Some(saved) => saved,
-        None => save(management, vhost).await?,
-    };
-    withdraw(management, vhost, &saved).await?;
-    // An earlier process's connections may linger, with publishes on their way.
+    let is_harmless = |user: &String| user == login && saved.covers(login);
     let set_limit = |limit| settings::set_limit(management, vhost, MAX_CONNECTIONS, Some(limit));
     set_limit(0).await?;
-    is_breached |= close_all_but(management, vhost, &[]).await?.iter().any(|user| user != login || !was_narrowed);
+    // An earlier process's connections may linger, with publishes on their way.
+    let were_in = close_all_but(management, vhost, &[]).await?;
+    note_unless(were_in.iter().all(|user| was_narrowed && is_harmless(user))).await?;
 
     set_limit(RAISED_LIMIT).await?;
+    crash_at("entry.raised");
     let connections = connect(endpoint, vhost).await;
+    crash_at("entry.connected");
     set_limit(0).await?;
+    crash_at("entry.lowered");
     let connections = connections?;
-    is_breached |= close_all_but(management, vhost, &connections.all()).await?.iter().any(|user| user != login);
-    give_back(management, vhost, &saved).await?;
-    Ok(Entered { connections, is_breached, was_fenced: true })
+    let got_in = close_all_but(management, vhost, &connections.all()).await?;
+    note_unless(got_in.iter().all(is_harmless)).await?;
+    crash_at("entry.closed");
+    saved.give_back(management).await?;
+    Ok(Entered { connections, is_breached: breach::is_noted(management, vhost).await?, was_fenced: true })
+}
+
+/// Whether no node runs a plugin that lets in users of its own, or that remembers permissions.
+async fn knows_only_its_own_users(management: &Management) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Node {
+        running: bool,
+        applications: Option<Vec<Application>>,
+    }
+    #[derive(Deserialize)]
+    struct Application {
+        name: String,
+    }
+    let nodes: Vec<Node> = management.query(&["nodes"], "columns=running,applications").await?;
+    let has_no_backend = |all: &Vec<Application>| all.iter().all(|it| !it.name.starts_with(AUTH_BACKENDS));
+    Ok(nodes.iter().filter(|node| node.running).all(|node| node.applications.as_ref().is_some_and(has_no_backend)))
 }
 
 async fn connect(endpoint: &Endpoint, vhost: &str) -> Result<Connections> {
@@ -119,45 +132,12 @@ async fn connect(endpoint: &Endpoint, vhost: &str) -> Result<Connections> {
     }
 }
 
-async fn save(management: &Management, vhost: &str) -> Result<Saved> {
-    let saved = Saved { value: Permissions { permissions: management.get(&["vhosts", vhost, "permissions"]).await? } };
-    if !saved.value.permissions.iter().any(|permission| permission.user == management.credentials.username) {
-        let login = &management.credentials.username;
-        return Err(Fault::Unavailable(format!("{login:?} has no permissions of its own on {vhost:?}: give it some")));
-    }
-    management.put(&["global-parameters", &parameter(vhost)], &json!(saved)).await?;
-    Ok(saved)
-}
-
-async fn withdraw(management: &Management, vhost: &str, saved: &Saved) -> Result<()> {
-    let nothing = &json!({"configure": NOTHING, "write": NOTHING, "read": NOTHING});
-    let changes = saved.value.permissions.iter().map(async |Permission { user, .. }| {
-        let path = ["permissions", vhost, user];
-        match *user == management.credentials.username {
-            true => management.put(&path, nothing).await,
-            false => management.delete(&path).await,
-        }
-    });
-    Ok(try_join_all(changes).await.map(drop)?)
-}
-
-async fn give_back(management: &Management, vhost: &str, saved: &Saved) -> Result<()> {
-    let changes = saved.value.permissions.iter().map(async |permission| {
-        // A user that has been deleted meanwhile needs none.
-        match found(management.get::<serde::de::IgnoredAny>(&["users", &permission.user]).await)? {
-            Some(_) => management.put(&["permissions", vhost, &permission.user], &json!(permission)).await,
-            None => Ok(()),
-        }
-    });
-    try_join_all(changes).await?;
-    Ok(management.delete(&["global-parameters", &parameter(vhost)]).await?)
-}
-
 /// Ends an entry that was cut short, so that lifting the fence lets the clients back in.
 pub async fn undo(management: &Management, vhost: &str, vhost_exists: bool) -> Result<()> {
-    match saved(management, vhost).await? {
-        Some(saved) if vhost_exists => give_back(management, vhost, &saved).await,
-        Some(_) => Ok(management.delete(&["global-parameters", &parameter(vhost)]).await?),
+    breach::clear(management, vhost).await?;
+    match Saved::find(management, vhost).await? {
+        Some(saved) if vhost_exists => saved.give_back(management).await,
+        Some(saved) => saved.discard(management).await,
         None => Ok(()),
     }
 }

@@ -1,6 +1,8 @@
 //! The fence is a connection limit of 0, which makes no exception for Quorate. So its connections are opened first, and
 //! kept.
 
+pub mod breach;
 pub mod clients;
 pub mod entry;
+mod permissions;
 pub mod settings;

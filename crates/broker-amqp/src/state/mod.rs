@@ -4,7 +4,7 @@ mod interrupt;
 mod journal;
 mod journals;
 mod lock;
-mod parameters;
+pub(crate) mod parameters;
 mod part;
 #[cfg(test)]
 mod tests;
