@@ -63,7 +63,7 @@ impl Engine {
     async fn executor(&self, node: &str) -> Result<Arc<dyn Executor>> {
         let tools = Tools {
             broker: self.adapter.node(node),
-            spools: self.spools.on_disk(),
+            spools: self.spools.clone(),
             peers: self.spools.clone(),
             clock: self.settings.clock,
         };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use quorate_core::journal::RunState;
-use quorate_core::{Reason, Refusal, Result};
+use quorate_core::{Fault, Reason, Refusal, Result};
 use quorate_engine::stage::{DiskSpools, Keeper, Peers, Records, SegmentFile, Spools};
 use quorate_proto::v1::{ScanSpoolResponse, SegmentId, Staging};
 
@@ -22,11 +22,7 @@ impl OwnSpools {
         Self { disk: Arc::new(DiskSpools::at(&state_directory)), state_directory }
     }
 
-    pub fn on_disk(&self) -> Arc<dyn Spools> {
-        self.disk.clone()
-    }
-
-    /// Creates the directory. A run that stages in queues uses it only as a last resort, and starts without it.
+    /// Creates the directory. A run that stages in queues can do without it.
     pub fn prepare(&self, staging: Staging) -> std::result::Result<(), Refusal> {
         match DiskSpools::open(&self.state_directory) {
             Err(error) if staging == Staging::Spool => Err(self.unusable(&error)),
@@ -38,7 +34,7 @@ impl OwnSpools {
     pub fn mark(&self, run: &RunState) -> std::result::Result<(), Refusal> {
         self.prepare(run.options.staging())?;
         match run.options.staging() {
-            Staging::Spool => fs::create_dir_all(self.mark_of(run)).map_err(|error| self.unusable(&error)),
+            Staging::Spool => fs::create_dir_all(self.mark_of(run.id())).map_err(|error| self.unusable(&error)),
             _ => Ok(()),
         }
     }
@@ -59,17 +55,58 @@ impl OwnSpools {
              copy of that; only if that is lost for good, create the directory {} to go on without those messages",
             run.id(),
             self.state_directory.display(),
-            self.mark_of(run).display()
+            self.mark_of(run.id()).display()
         )))
     }
 
-    fn mark_of(&self, run: &RunState) -> PathBuf {
-        self.disk.root().join(format!("{}.here", run.id()))
+    fn mark_of(&self, run: &str) -> PathBuf {
+        self.disk.root().join(format!("{run}.here"))
     }
 
     fn unusable(&self, cause: &dyn std::error::Error) -> Refusal {
         let directory = self.state_directory.display();
         Reason::JournalFailed.because(format!("cannot use the state directory {directory}: {cause}; give --state-dir"))
+    }
+}
+
+#[async_trait]
+impl Keeper for OwnSpools {
+    /// A run that stages in queues would turn to a spool as a last resort, of which another machine would know nothing.
+    async fn create(&self, id: SegmentId, expected_bytes: u64) -> Result<Box<dyn SegmentFile>> {
+        if !self.mark_of(id.key.split('.').next().unwrap_or_default()).exists() {
+            return Err(Fault::Refused("the broker refuses its temporary queue, and this run has no spools".into()));
+        }
+        self.disk.create(id, expected_bytes).await
+    }
+
+    async fn read(&self, id: SegmentId, skip: u32) -> Result<Records> {
+        self.disk.read(id, skip).await
+    }
+
+    async fn scan(&self, key: &str) -> Result<ScanSpoolResponse> {
+        self.disk.scan(key).await
+    }
+
+    async fn trim(&self, key: &str, segments: Vec<u32>) -> Result<()> {
+        self.disk.trim(key, segments).await
+    }
+
+    async fn remove(&self, key: &str) -> Result<()> {
+        self.disk.remove(key).await
+    }
+}
+
+impl Spools for OwnSpools {
+    fn holds(&self, key: &str) -> bool {
+        self.disk.holds(key)
+    }
+
+    fn require_room(&self, bytes: u64) -> Result<()> {
+        self.disk.require_room(bytes)
+    }
+
+    fn keys(&self) -> Result<Vec<String>> {
+        self.disk.keys()
     }
 }
 
