@@ -11,6 +11,7 @@ use quorate_proto::v1::{
 
 use super::{Direction, Fate, MoveState, Pass};
 use crate::model::{Backlog, MoveRules};
+use crate::planner::is_accepted_once;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunState {
@@ -84,6 +85,9 @@ impl RunState {
 
     fn obey(&mut self, command: &Command, at: Option<Timestamp>) {
         self.lost_nodes.extend(command.without_nodes.iter().cloned());
+        if command.verb() == Verb::Rollback && self.direction() == Direction::Forward {
+            self.options.accept.retain(|code| !is_accepted_once(code));
+        }
         self.options.accept.extend(command.accept.iter().cloned());
         let (verb, direction) = match command.verb() {
             Verb::Interrupt | Verb::Unspecified => {

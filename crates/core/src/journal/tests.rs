@@ -295,3 +295,17 @@ fn a_queue_that_is_lost_again_and_again_ends_with_its_stage_kept() {
     }
     assert_eq!(state.kept_stages()[0].messages, Some(10));
 }
+
+#[test]
+fn a_rollback_does_not_inherit_leave_to_lose_messages() {
+    let options = Options { accept: vec!["auto-delete".into(), "message-ttl".into()], ..Options::default() };
+    let mut state = RunState::replay(&planned(options, work(0, 0)));
+    let mut command = |verb: Verb, accept: &[&str]| {
+        let accept = accept.iter().map(ToString::to_string).collect();
+        state.apply(&entry(Event::Command(Command { verb: verb.into(), accept, ..Command::default() })));
+        state.options.accept.join(" ")
+    };
+    assert_eq!(command(Verb::Resume, &[]), "auto-delete message-ttl");
+    assert_eq!(command(Verb::Rollback, &["auto-ack"]), "message-ttl auto-ack");
+    assert_eq!(command(Verb::Rollback, &[]), "message-ttl auto-ack");
+}

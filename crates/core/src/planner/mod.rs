@@ -70,6 +70,13 @@ pub fn plan(inventory: &Inventory, options: &Options, thresholds: &Thresholds) -
     planned
 }
 
+/// Whether accepting this finding gives up messages at one closing of the clients. That says nothing of a later one.
+pub fn is_accepted_once(code: &str) -> bool {
+    [&causes::AUTO_DELETE, &causes::AUTO_ACK, &causes::FRAGILE_LINK, &causes::MAY_EXPIRE]
+        .iter()
+        .any(|it| it.code == code)
+}
+
 /// Plans the way back for those of `migrated` that are now quorum queues. Only what would lose messages, copies or
 /// settings, or make the move impossible, blocks.
 pub fn plan_rollback(inventory: &Inventory, migrated: &[Move], options: &Options, thresholds: &Thresholds) -> Planned {
