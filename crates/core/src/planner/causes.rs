@@ -178,7 +178,7 @@ causes! {
          exchange sends meanwhile.";
     SHOVEL_EXCHANGE = "shovel-exchange", Unsuitable,
         "A shovel sends each of the queue's messages to the exchange that it came through, which a copied message no \
-         longer names.",
+         longer names. Agents would keep that name.",
         "Let the shovel empty the queue, give the shovel a dest-exchange or a dest-queue, or leave the queue classic \
          with --skip-unsuitable.";
     HISTORY_EXCHANGE = "history-exchange", Unsuitable,
@@ -186,7 +186,7 @@ causes! {
          again.",
         "Leave it classic with --skip-unsuitable.";
     MQTT_SESSION = "mqtt-session", Unsuitable,
-        "The queue keeps an MQTT 5 session, whose subscriptions AMQP 0-9-1 cannot carry.",
+        "The queue keeps an MQTT 5 session, whose subscriptions AMQP 0-9-1 cannot carry. Agents would keep them.",
         "Leave it classic with --skip-unsuitable. With mqtt.durable_queue_type = quorum, new sessions get quorum \
          queues.";
     DELAYED_WILL = "delayed-will", Unsuitable,
@@ -281,7 +281,8 @@ causes! {
         "Give the shovel a dest-exchange or a dest-queue. If it has one, or reads a queue of this name on another \
          broker, add --accept possible-shovel.";
     STOMP_DESTINATION = "stomp-destination", UnsuitableUnlessAccepted,
-        "A STOMP client reads the queue, and a copied message would show it another destination header.",
+        "A STOMP client reads the queue, and a copied message would show it another destination header. Agents would \
+         keep the header.",
         "If the client does not go by that header, add --accept stomp-destination.";
     GLOBAL_QOS = "global-qos", UnsuitableUnlessAccepted,
         "A consumer uses global QoS, for which a quorum queue closes its connection.",

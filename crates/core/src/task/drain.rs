@@ -114,10 +114,12 @@ impl Task {
         if shortfall - expired <= self.tolerated(self.expected) || self.puts_back() {
             return Ok(expired);
         }
-        Err(Fault::Refused(format!(
-            "it held {} messages at the fence, but {staged} were drained and {expired} expired: \
-             find out what purged or deleted it",
-            self.expected
-        )))
+        let rest = match counters.is_empty() {
+            true => {
+                ": agents would count those that expired; if the others did, allow for them with --tolerance".into()
+            }
+            false => format!(" and {expired} expired: find out what purged or deleted it"),
+        };
+        Err(Fault::Refused(format!("it held {} messages at the fence, but {staged} were drained{rest}", self.expected)))
     }
 }
