@@ -3,11 +3,17 @@
 use anyhow::Result;
 use serde_json::json;
 
+use crate::cluster::server_flags;
 use crate::sandbox::Program;
 use crate::{Cli, Cluster, Launch, PASSWORD, Process, USERNAME};
 
 /// A login that may put any message back. Its password is its name.
 pub const IMPERSONATOR: &str = "impersonator";
+
+/// Whether `quorate serve --broker` stands in for the coordinator and the agents of every cluster.
+pub fn without_agents() -> bool {
+    std::env::var_os("QUORATE_TEST_WITHOUT_AGENTS").is_some_and(|value| !value.is_empty())
+}
 
 impl Cluster {
     /// Makes that login, which a virtual host has yet to admit, and gives `quorate --broker` with it.
@@ -15,6 +21,19 @@ impl Cluster {
         let user = json!({"password": IMPERSONATOR, "tags": "administrator,impersonator"});
         self.management().put(&["users", IMPERSONATOR], user).await?;
         Ok(self.broker_cli().env("QUORATE_USERNAME", IMPERSONATOR).env("QUORATE_PASSWORD", IMPERSONATOR))
+    }
+
+    pub fn amqp_url(&self, node: usize) -> String {
+        format!("amqp://127.0.0.1:{}", self.nodes[node].ports.amqp)
+    }
+
+    /// Whatever a test does to the coordinator or to an agent, it then does to that one process.
+    pub(crate) fn do_without_agents(&mut self) {
+        let directory = self.directory().join("server");
+        let flags = server_flags(Launch::new().switch("serve"), self.coordinator_port, &directory);
+        let flags = flags.flag("--broker", &self.management().url).flag("--amqp-url", self.amqp_url(0));
+        self.coordinator = Process::new(directory, self.coordinator.program.clone(), flags);
+        self.agents = self.nodes.iter().map(|_| self.coordinator.in_another_role()).collect();
     }
 
     /// `quorate`, with the first node's management API and the login.

@@ -10,7 +10,7 @@ use lapin::types::FieldTable;
 use crate::{Client, Damage, Message, Vhost, backlog, ensure_same, table};
 
 /// The direct exchange that every queue is bound to, by its name.
-const EXCHANGE: &str = "inbox";
+pub(crate) const EXCHANGE: &str = "inbox";
 
 /// One queue, and what it should hold.
 pub struct Backlog {

@@ -12,7 +12,9 @@ use crate::install::Installation;
 use crate::node::port_mapper;
 use crate::sandbox::{Program, Sandbox};
 use crate::tls::Tls;
-use crate::{Binaries, Cli, Launch, Management, Node, Outcome, PASSWORD, Process, USERNAME, Vhost, eventually};
+use crate::{
+    Binaries, Cli, Launch, Management, Node, Outcome, PASSWORD, Process, USERNAME, Vhost, eventually, without_agents,
+};
 
 /// What kind of cluster to boot.
 #[derive(Clone, PartialEq)]
@@ -100,6 +102,9 @@ impl Cluster {
             port_mapper,
             sandbox,
         };
+        if without_agents() {
+            cluster.do_without_agents();
+        }
         cluster.port_mapper.restart(&Launch::new())?;
         cluster.restore_brokers().await?;
         Ok(cluster)
@@ -210,11 +215,14 @@ impl Cluster {
         &self.nodes[0].management
     }
 
-    /// A new virtual host whose classic queues are mirrored to all nodes, by the policy `mirror` of priority 0.
+    /// A new virtual host whose classic queues are mirrored to all nodes, by the policy `mirror` of priority 0, if the
+    /// release can do that.
     pub async fn vhost(&mut self) -> Result<Vhost> {
         self.vhosts_made += 1;
         let host = self.plain_vhost(&format!("host-{}", self.vhosts_made)).await?;
-        host.mirror(".*").await?;
+        if host.can_mirror {
+            host.mirror(".*").await?;
+        }
         Ok(host)
     }
 
@@ -237,11 +245,12 @@ impl Cluster {
 
     /// The end of each of Quorate's logs.
     pub fn log_tails(&self) -> String {
-        self.agents.iter().chain([&self.coordinator]).map(|process| process.log_tail(25)).collect()
+        let agents = self.agents.iter().filter(|agent| agent.log_file != self.coordinator.log_file);
+        agents.chain([&self.coordinator]).map(|process| process.log_tail(25)).collect()
     }
 }
 
-fn server_flags(launch: Launch, port: u16, directory: &Path) -> Launch {
+pub(crate) fn server_flags(launch: Launch, port: u16, directory: &Path) -> Launch {
     launch.flag("--listen", format!("127.0.0.1:{port}")).flag("--state-dir", directory.display())
 }
 

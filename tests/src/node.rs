@@ -11,7 +11,7 @@ use crate::install::Installation;
 use crate::sandbox::{Program, Sandbox};
 use crate::tls::Tls;
 use crate::wait::{patience, within};
-use crate::{Launch, Management, PASSWORD, Process, Shape, USERNAME};
+use crate::{Launch, Management, PASSWORD, Process, Shape, USERNAME, without_agents};
 
 const BOOT_LIMIT: Duration = Duration::from_secs(180);
 
@@ -38,6 +38,7 @@ pub struct Node {
     pub ports: Ports,
     pub management: Management,
     pub process: Process,
+    pub(crate) can_mirror: bool,
     pub(crate) rabbitmqctl: Program,
 }
 
@@ -119,7 +120,8 @@ impl Node {
             .env("RABBITMQ_LOG_BASE", directory.display())
             .env("RABBITMQ_LOGS", "-");
         let process = Process::new(directory, server, Launch::new());
-        Ok(Self { name, ports, management: Management::new(ports.management)?, process, rabbitmqctl })
+        let can_mirror = installation.is_older_than([4, 0]);
+        Ok(Self { name, ports, management: Management::new(ports.management)?, process, can_mirror, rabbitmqctl })
     }
 
     /// Runs `rabbitmqctl` against this node and gives its output.
@@ -158,6 +160,7 @@ fn configuration(ports: Ports, shape: &Shape, installation: &Installation, tls: 
         true => "",
         false => "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration = true",
     };
+    let impersonator = if without_agents() { "default_user_tags.impersonator = true" } else { "" };
     // Before 3.13 the first node uses up every retry before it founds the cluster.
     let retries = if installation.is_older_than([3, 13]) { 2 } else { 120 };
     let members: String = (0..shape.nodes)
@@ -173,6 +176,7 @@ distribution.listener.interface = 127.0.0.1
 default_user = {USERNAME}
 default_pass = {PASSWORD}
 default_user_tags.administrator = true
+{impersonator}
 {relaxed}
 cluster_formation.peer_discovery_backend = classic_config
 cluster_formation.discovery_retry_limit = {retries}

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, Signal, System};
@@ -51,6 +52,15 @@ impl Launch {
     pub fn failpoint(self, name: &str, action: &str) -> Self {
         self.env(FAILPOINTS, format!("{name}={action}"))
     }
+
+    fn joined(all: &[Self]) -> Self {
+        let env = all.iter().flat_map(|launch| launch.env.clone());
+        let (failpoints, mut env): (Vec<_>, Vec<_>) = env.partition(|(name, _)| name == FAILPOINTS);
+        let failpoints = failpoints.into_iter().map(|(_, points)| points).reduce(|all, more| format!("{all};{more}"));
+        env.extend(failpoints.map(|points| (FAILPOINTS.into(), points)));
+        let flags = all.iter().flat_map(|launch| launch.flags.clone()).collect();
+        Self { env, flags, wrapper: all.iter().find_map(|launch| launch.wrapper.clone()) }
+    }
 }
 
 pub struct Process {
@@ -61,8 +71,16 @@ pub struct Process {
     pub log_file: PathBuf,
     pub(crate) program: Program,
     usual: Launch,
-    extra: Launch,
+    /// Which of the additions are its own.
+    role: usize,
+    life: Arc<Mutex<Life>>,
+}
+
+/// What all the roles of a process share.
+struct Life {
     child: Option<Child>,
+    /// By role.
+    extras: Vec<Launch>,
     log_start: usize,
 }
 
@@ -70,14 +88,29 @@ impl Process {
     pub(crate) fn new(directory: PathBuf, program: Program, usual: Launch) -> Self {
         let name = directory.file_name().unwrap_or_default().display().to_string();
         let log_file = directory.with_extension("log");
-        Self { name, directory, log_file, program, usual, extra: Launch::new(), child: None, log_start: 0 }
+        let life = Life { child: None, extras: vec![Launch::new()], log_start: 0 };
+        Self { name, directory, log_file, program, usual, role: 0, life: Arc::new(life.into()) }
+    }
+
+    /// The same process in a further role. It runs with the additions of all of them.
+    pub(crate) fn in_another_role(&self) -> Self {
+        let extras = &mut self.life().extras;
+        extras.push(Launch::new());
+        let same = Self::new(self.directory.clone(), self.program.clone(), self.usual.clone());
+        Self { role: extras.len() - 1, life: self.life.clone(), ..same }
+    }
+
+    fn life(&self) -> MutexGuard<'_, Life> {
+        self.life.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Starts it, after a `kill -9` if it still runs. Does not wait for it to be ready.
     pub fn restart(&mut self, extra: &Launch) -> Result<()> {
         self.kill();
-        let log = File::options().create(true).append(true).open(&self.log_file)?;
-        self.log_start = log.metadata()?.len().try_into()?;
+        let (log, mut life) = (File::options().create(true).append(true).open(&self.log_file)?, self.life());
+        life.log_start = log.metadata()?.len().try_into()?;
+        life.extras[self.role] = extra.clone();
+        let extra = Launch::joined(&life.extras);
         let mut command = self.program.command();
         if let Some((wrapper, arguments)) = &extra.wrapper {
             let wrapped = std::mem::replace(&mut command, self.program.with_path(wrapper).command());
@@ -87,15 +120,14 @@ impl Process {
         for (name, value) in kept.chain(&extra.flags) {
             command.arg(name).args(value);
         }
-        command.envs(extra.env.iter().cloned()).stdout(log.try_clone()?).stderr(log);
-        self.child = Some(command.spawn().with_context(|| format!("cannot start {}", self.name))?);
-        self.extra = extra.clone();
+        command.envs(extra.env).stdout(log.try_clone()?).stderr(log);
+        life.child = Some(command.spawn().with_context(|| format!("cannot start {}", self.name))?);
         Ok(())
     }
 
     /// Restarts it unless it already runs with exactly `extra`.
     pub fn ensure_running(&mut self, extra: &Launch) -> Result<()> {
-        if self.is_running() && self.extra == *extra { self.unpause() } else { self.restart(extra) }
+        if self.is_running() && self.life().extras[self.role] == *extra { self.unpause() } else { self.restart(extra) }
     }
 
     /// Restarts it as it last ran, but with no failpoint, if it has stopped. Says whether it had.
@@ -103,17 +135,14 @@ impl Process {
         if self.is_running() {
             return Ok(false);
         }
-        let mut extra = self.extra.clone();
-        extra.env.retain(|(name, _)| name != FAILPOINTS);
+        self.life().extras.iter_mut().for_each(|extra| extra.env.retain(|(name, _)| name != FAILPOINTS));
+        let extra = self.life().extras[self.role].clone();
         self.restart(&extra).map(|()| true)
     }
 
     /// `kill -9`.
     pub fn kill(&mut self) {
-        if let Some(mut child) = self.child.take() {
-            let _ = child.kill();
-            let _ = child.wait();
-        }
+        self.life().kill();
     }
 
     /// `kill -9`, and the loss of its disk.
@@ -140,16 +169,16 @@ impl Process {
     }
 
     pub fn pid(&self) -> Result<u32> {
-        self.child.as_ref().map(Child::id).with_context(|| format!("{} is not running", self.name))
+        self.life().child.as_ref().map(Child::id).with_context(|| format!("{} is not running", self.name))
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
+        self.life().child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
     }
 
     /// Waits for it to end by itself.
     pub async fn exited(&mut self) -> Result<ExitStatus> {
-        let mut child = self.child.take().with_context(|| format!("{} was not started", self.name))?;
+        let mut child = self.life().child.take().with_context(|| format!("{} was not started", self.name))?;
         let status = eventually(&format!("{} to exit", self.name), async || child.try_wait()?.context("it runs")).await;
         let _ = child.kill();
         status
@@ -158,7 +187,7 @@ impl Process {
     /// What it has logged since it last started.
     pub fn log(&self) -> String {
         let log = fs::read(&self.log_file).unwrap_or_default();
-        String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(log.get(self.life().log_start..).unwrap_or_default()).into_owned()
     }
 
     /// Waits until it has logged `text` since it last started.
@@ -198,7 +227,16 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Life {
+    fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
+
+impl Drop for Life {
     fn drop(&mut self) {
         self.kill();
     }

@@ -15,6 +15,8 @@ pub struct Vhost {
     pub management: Management,
     /// Of each node.
     pub ports: Vec<Ports>,
+    /// RabbitMQ 4 cannot.
+    pub can_mirror: bool,
     declared: AtomicUsize,
 }
 
@@ -24,6 +26,7 @@ impl Vhost {
             name: name.into(),
             management: nodes[0].management.clone(),
             ports: nodes.iter().map(|node| node.ports).collect(),
+            can_mirror: nodes[0].can_mirror,
             declared: AtomicUsize::new(0),
         }
     }

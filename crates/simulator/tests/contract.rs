@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use quorate_core::Fault;
+use quorate_core::model::PROBE_ABILITIES;
 use quorate_engine::broker::Broker;
-use quorate_proto::v1::Limits;
+use quorate_proto::v1::{Abilities, Limits};
 use quorate_simulator::cluster::{Adapter, Cluster, Exchange, Settings, message};
 use quorate_simulator::contract::{Fixture, verify};
 use quorate_simulator::gate::{Call, Gate};
@@ -42,6 +43,14 @@ impl Fixture for Simulated {
 
     fn broker(&self, node: usize) -> &dyn Broker {
         &self.brokers[node]
+    }
+
+    fn abilities(&self) -> Abilities {
+        PROBE_ABILITIES
+    }
+
+    fn mirrors(&self) -> bool {
+        true
     }
 
     fn now(&self) -> u64 {

@@ -70,7 +70,7 @@ async fn five_mirrors_become_five_replicas_by_the_remedy(cluster: &mut Cluster) 
 }
 
 #[test]
-fn five_nodes_with_tls_throughout() {
+fn with_agents_five_nodes_with_tls_throughout() {
     disposable(Shape { nodes: 5, tls: true, ..Shape::default() }, async |cluster| {
         an_operator_may_read_an_agent_but_not_command_it(cluster).await?;
         five_mirrors_become_five_replicas_by_the_remedy(cluster).await?;
@@ -84,7 +84,7 @@ fn the_oldest_supported_release() {
 }
 
 #[test]
-fn the_check_says_why_other_releases_cannot_be_migrated() -> Result<()> {
+fn with_agents_the_check_says_why_other_releases_cannot_be_migrated() -> Result<()> {
     for (version, code) in [("3.10.8", "version-too-old"), ("4.2.5", "version-too-new")] {
         let shape = Shape { nodes: 1, version: Some(version), ..Shape::default() };
         Runtime::new()?.block_on(async {
@@ -101,7 +101,7 @@ fn the_check_says_why_other_releases_cannot_be_migrated() -> Result<()> {
 }
 
 #[test]
-fn a_broker_with_only_tls_listeners_a_path_prefix_and_an_odd_password() {
+fn with_agents_a_broker_with_only_tls_listeners_a_path_prefix_and_an_odd_password() {
     disposable(Shape { nodes: 1, tls: true, ..Shape::default() }, async |cluster| {
         let host = cluster.vhost().await?;
         let orders = host.load("orders", 300, 256).await?;

@@ -1,8 +1,9 @@
-//! The probe keeps the same contract as the simulated cluster.
+//! The probe keeps the same contract as the simulated cluster. So does the other adapter, in `agentless`.
 
 use std::cell::RefCell;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -11,8 +12,9 @@ use lapin::ExchangeKind;
 use lapin::options::{BasicAckOptions, ExchangeDeclareOptions};
 use lapin::types::AMQPValue;
 use quorate_broker_probe::Probe;
+use quorate_core::model::PROBE_ABILITIES;
 use quorate_engine::broker::Broker;
-use quorate_proto::v1::{Argument, Limits, value};
+use quorate_proto::v1::{Abilities, Argument, Limits, value};
 use quorate_service::settings::Credentials;
 use quorate_simulator::cluster::Settings;
 use quorate_simulator::contract::{Fixture, verify};
@@ -28,12 +30,27 @@ fn the_probe_keeps_the_contract() {
         for agent in &mut cluster.agents {
             agent.kill();
         }
-        let (host, probes) = (cluster.vhost().await?, [probe(cluster, 0)?, probe(cluster, 1)?, probe(cluster, 2)?]);
-        for probe in &probes {
-            probe.health().await?;
+        let mut probes = Vec::<Arc<dyn Broker>>::new();
+        for node in 0..cluster.nodes.len() {
+            probes.push(Arc::new(probe(cluster, node)?));
+            probes[node].health().await?;
         }
-        verify(&Real { cluster: RefCell::new(cluster), host, probes, holders: RefCell::default() }).await
+        hold_to_the_contract(cluster, probes, PROBE_ABILITIES).await
     });
+}
+
+/// There is a broker for each node. The second node is left dead.
+pub async fn hold_to_the_contract(
+    cluster: &mut Cluster,
+    brokers: Vec<Arc<dyn Broker>>,
+    abilities: Abilities,
+) -> Result<()> {
+    let host = cluster.vhost().await?;
+    verify(&Real { cluster: RefCell::new(cluster), host, brokers, abilities, holders: RefCell::default() }).await
+}
+
+pub fn credentials() -> Credentials {
+    Credentials { username: USERNAME.into(), password: PASSWORD.into() }
 }
 
 /// The probe runs one program, so a script gives `rabbitmqctl` its node's environment.
@@ -47,13 +64,14 @@ fn probe(cluster: &Cluster, node: usize) -> Result<Probe> {
         format!("#!/bin/sh\nexec env -i {} rabbitmqctl \"$@\"\n", variables.collect::<Vec<_>>().join(" ")),
     )?;
     fs::set_permissions(&script, fs::Permissions::from_mode(0o700))?;
-    Ok(Probe::start(script, Credentials { username: USERNAME.into(), password: PASSWORD.into() }))
+    Ok(Probe::start(script, credentials()))
 }
 
 struct Real<'a> {
     cluster: RefCell<&'a mut Cluster>,
     host: Vhost,
-    probes: [Probe; 3],
+    brokers: Vec<Arc<dyn Broker>>,
+    abilities: Abilities,
     holders: RefCell<Vec<Client>>,
 }
 
@@ -64,7 +82,15 @@ impl Fixture for Real<'_> {
     }
 
     fn broker(&self, node: usize) -> &dyn Broker {
-        &self.probes[node]
+        &*self.brokers[node]
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.abilities
+    }
+
+    fn mirrors(&self) -> bool {
+        self.host.can_mirror
     }
 
     fn now(&self) -> u64 {

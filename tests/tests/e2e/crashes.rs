@@ -86,7 +86,7 @@ fn a_broker_node_in_mid_copy() {
 }
 
 #[test]
-fn a_run_says_which_agent_it_waits_for_and_status_follows_it_across_restarts() {
+fn with_agents_a_run_says_which_agent_it_waits_for_and_status_follows_it_across_restarts() {
     shared(async |cluster| {
         let agents = crash_at(Launch::new(), "agent.drain.acknowledged");
         let backlogs = begin(cluster, &small_budget(), &agents, &ONE_OF_EACH, &[]).await?;
@@ -104,7 +104,7 @@ fn a_run_says_which_agent_it_waits_for_and_status_follows_it_across_restarts() {
 }
 
 #[test]
-fn sigterm_stops_each_process_cleanly_and_the_run_goes_on() {
+fn with_agents_sigterm_stops_each_process_cleanly_and_the_run_goes_on() {
     shared(async |cluster| {
         for failpoint in ["agent.drain.chunk", "agent.refill.chunk"] {
             let agents = slow_at(Launch::new(), failpoint, 400);

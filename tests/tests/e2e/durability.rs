@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use quorate_proto::v1::RunStatus;
-use quorate_tests::{Cluster, Launch, Vhost, table};
+use quorate_tests::{Cluster, Launch, Vhost, table, without_agents};
 
 use crate::runner::shared;
 use crate::support::faults::{
     ACCEPT_TTL, WITHIN_BUDGET, begin, completes, ends, give_ttl, hold_at, load, meanwhile, small_budget, start,
     with_leader,
 };
+use crate::support::spool_copies;
 use crate::support::traffic::{expiring, numbered};
 
 /// Lets the first agent go on from `failpoint` against a quorum queue that confirms nothing, for ample time to finish
@@ -54,9 +55,9 @@ fn the_spools_stay_until_the_new_queue_has_confirmed() {
             if ttl {
                 give_ttl(&backlogs.host).await?;
             }
-            start(cluster, &backlogs.host, &ACCEPT_TTL).await?;
+            start(cluster, &backlogs.host, &[&ACCEPT_TTL[..], &["--staging", "spool"]].concat()).await?;
             let queue = withhold_confirms(cluster, &backlogs.host, "agent.refill.chunk").await?;
-            assert_eq!(cluster.agents.iter().filter(|agent| !agent.files("spool").is_empty()).count(), 2);
+            assert_eq!(spool_copies(cluster), if without_agents() { 1 } else { 2 });
             assert!(backlogs.host.is_fenced().await?);
 
             with_leader(cluster, &backlogs.host, &queue, "sys:resume(Leader)").await?;
@@ -86,7 +87,7 @@ fn a_busy_queue_applies_the_last_acknowledgement_before_the_drain_ends() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn both_spool_copies_are_synced_before_each_acknowledgement_and_before_the_deletion() {
+fn with_agents_both_spool_copies_are_synced_before_each_acknowledgement_and_before_the_deletion() {
     use crate::support::faults::ABOVE_BUDGET;
     use crate::support::trace::{Release, Trace};
 

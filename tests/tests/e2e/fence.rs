@@ -58,7 +58,7 @@ fn another_host_is_never_disturbed() {
 }
 
 #[test]
-fn the_broker_fence_closes_every_client_and_lets_all_back_in() {
+fn with_agents_the_broker_fence_closes_every_client_and_lets_all_back_in() {
     shared(async |cluster| {
         let refusing = Launch::new().failpoint("agent.swap.refuse", "return");
         for (agents, status, kind) in
@@ -124,7 +124,7 @@ async fn break_in(host: &Vhost) {
 }
 
 #[test]
-fn no_client_gets_in_while_an_agent_comes_back_through_the_fence() {
+fn with_agents_no_client_gets_in_while_an_agent_comes_back_through_the_fence() {
     shared(async |cluster| {
         // The run cannot reopen before this test has restarted its coordinator.
         let coordinator = crash_at(small_budget(), "coordinator.verified");

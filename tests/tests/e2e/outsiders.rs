@@ -2,16 +2,16 @@
 
 use anyhow::{Context, Result, ensure};
 use quorate_proto::v1::{Run, RunStatus};
-use quorate_tests::{Backlogs, Cluster, Launch, Message, Vhost, ensure_same, eventually, table, text};
+use quorate_tests::{Backlogs, Cluster, Launch, Message, Vhost, ensure_same, eventually, table, text, without_agents};
 use serde_json::json;
 
 use crate::runner::shared;
-use crate::support::STAGES;
 use crate::support::faults::{
     ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, begin, completes, ends, fails_whole, give_ttl, hold_at, load, meanwhile,
     small_budget, start,
 };
 use crate::support::traffic::{expiring, numbered};
+use crate::support::{STAGES, spool_copies};
 
 const CHUNK: &str = "agent.refill.chunk";
 
@@ -260,7 +260,7 @@ fn a_deleted_virtual_host_ends_its_run_and_its_stage_is_kept_until_it_is_discard
     shared(async |cluster| {
         let backlogs = armed(cluster).await?;
         let host = &backlogs.host;
-        start(cluster, host, &[]).await?;
+        start(cluster, host, &["--staging", "spool"]).await?;
         in_mid_refill(cluster, host.management.delete(&["vhosts", &host.name])).await?;
         let (run, _) = ends(cluster, host, RunStatus::Failed).await?;
         assert!(run.error.contains("deleted") && run.verified.is_empty() && !run.fenced, "{run:?}");
@@ -269,7 +269,7 @@ fn a_deleted_virtual_host_ends_its_run_and_its_stage_is_kept_until_it_is_discard
         let other = load(cluster, &[WITHIN_BUDGET]).await?;
         cluster.migrate(&other.host, &[]).await?.exited(0)?;
         other.expect("quorum").await?;
-        assert_eq!(cluster.agents.iter().filter(|agent| !agent.files("spool").is_empty()).count(), 2);
+        assert_eq!(spool_copies(cluster), if without_agents() { 1 } else { 2 });
 
         cluster.quorate(&["resume", &run.id, "--discard-stages"]).await?.exited(4)?.says("discarded")?;
         cluster.spools_removed().await

@@ -116,7 +116,7 @@ fn a_run_that_is_slower_than_planned_reopens_at_the_longest_outage() {
 }
 
 #[test]
-fn past_the_stall_deadline_a_host_whose_queues_are_whole_reopens() {
+fn with_agents_past_the_stall_deadline_a_host_whose_queues_are_whole_reopens() {
     shared(async |cluster| {
         let coordinator = small_budget().flag("--stall-deadline", "3s");
         let agents = crash_at(Launch::new(), "agent.drain.chunk");
@@ -130,7 +130,7 @@ fn past_the_stall_deadline_a_host_whose_queues_are_whole_reopens() {
 }
 
 #[test]
-fn past_the_stall_deadline_a_host_with_staged_messages_stays_closed() {
+fn with_agents_past_the_stall_deadline_a_host_with_staged_messages_stays_closed() {
     shared(async |cluster| {
         let coordinator = small_budget().flag("--stall-deadline", "3s");
         for (command, kind) in [(&["resume"][..], "quorum"), (&["rollback", "--yes"], "classic")] {
@@ -169,7 +169,7 @@ fn dying() -> Launch {
 }
 
 #[test]
-fn a_drain_that_dies_every_time_leaves_no_pile_of_spools_and_can_be_interrupted() {
+fn with_agents_a_drain_that_dies_every_time_leaves_no_pile_of_spools_and_can_be_interrupted() {
     shared(async |cluster| {
         let backlogs = begin(cluster, &Launch::new(), &dying(), &[ABOVE_BUDGET], &[]).await?;
         die_in_every_drain(cluster, &backlogs, 4).await?;
@@ -184,7 +184,7 @@ fn a_drain_that_dies_every_time_leaves_no_pile_of_spools_and_can_be_interrupted(
 }
 
 #[test]
-fn a_drain_that_never_gets_further_meets_the_stall_deadline() {
+fn with_agents_a_drain_that_never_gets_further_meets_the_stall_deadline() {
     shared(async |cluster| {
         let coordinator = Launch::new().flag("--stall-deadline", "6s");
         let backlogs = begin(cluster, &coordinator, &dying(), &[ABOVE_BUDGET], &[]).await?;

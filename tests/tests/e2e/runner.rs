@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::Result;
-use quorate_tests::{Binaries, Cluster, Shape, USERNAME};
+use quorate_tests::{Binaries, Cluster, Management, Shape, USERNAME, eventually};
 use tokio::runtime::Runtime;
 
 static IDLE: Mutex<Option<(Shape, Cluster)>> = Mutex::new(None);
@@ -59,7 +59,11 @@ fn run(shape: Shape, reuse: bool, test: impl AsyncFnOnce(&mut Cluster) -> Result
 
 async fn tidy(cluster: &mut Cluster) -> Result<()> {
     cluster.restore().await?;
-    let management = cluster.management();
+    // With no agents, Quorate may just then be deleting the virtual host of its lock.
+    eventually("the cluster to be tidy", async || remove_hosts_and_users(cluster.management()).await).await
+}
+
+async fn remove_hosts_and_users(management: &Management) -> Result<()> {
     for (kind, kept) in [("vhosts", "/"), ("users", USERNAME)] {
         for object in management.list(&[kind]).await? {
             if let Some(name) = object["name"].as_str().filter(|&name| name != kept) {

@@ -5,13 +5,13 @@ use futures::{StreamExt, TryStreamExt};
 use lapin::ExchangeKind;
 use lapin::options::ExchangeDeclareOptions;
 use lapin::types::AMQPValue;
-use quorate_tests::{Backlogs, Cluster, Launch, Message, Vhost, backlog, ensure_same, table, text};
+use quorate_tests::{Backlogs, Cluster, Launch, Message, Vhost, backlog, ensure_same, table, text, without_agents};
 use serde_json::json;
 
 use crate::messages::every_type;
 use crate::runner::shared;
-use crate::support::STAGES;
 use crate::support::faults::{completes, crash_at, slow_at, start};
+use crate::support::{STAGES, needs_agents};
 
 /// The host's bindings as Erlang terms, since JSON would lose their types.
 async fn exact_bindings(cluster: &Cluster, host: &Vhost) -> Result<String> {
@@ -38,6 +38,13 @@ fn bindings_of_every_exchange_type_keep_their_exact_arguments() {
             let client = host.connect().await?;
             for (exchange, key, arguments) in &bindings {
                 client.bind("orders", exchange, key, arguments.clone()).await?;
+            }
+            if without_agents() {
+                // The management API does not give a decimal away.
+                needs_agents(cluster, &host, &["--staging", staging], "not-amqp").await?;
+                for (exchange, key, arguments) in bindings.iter().filter(|binding| binding.2 == every_type()) {
+                    client.channel.queue_unbind("orders", exchange, key, arguments.clone()).await?;
+                }
             }
             let before = exact_bindings(cluster, &host).await?;
             cluster.migrate(&host, &["--staging", staging]).await?.exited(0)?;
@@ -131,7 +138,10 @@ fn each_key_of_a_consistent_hash_exchange_keeps_its_queue() {
                 client.bind(queue, "shards", weight, table([])).await?;
             }
             publish_keys(&host).await?;
-            cluster.migrate(&host, options).await?.exited(0)?;
+            let migrated = match without_agents() {
+                true => needs_agents(cluster, &host, options, "hash-ring").await.map(|()| 0)?,
+                false => cluster.migrate(&host, options).await?.exited(0).map(|_| migrated)?,
+            };
             publish_keys(&host).await?;
 
             assert_eq!(host.queues().await?.values().filter(|queue| queue["type"] == "quorum").count(), migrated);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use lapin::types::AMQPValue;
 use quorate_proto::v1::RunStatus;
-use quorate_tests::{Cluster, Launch, Message, Vhost, ensure_same, eventually, table};
+use quorate_tests::{Cluster, Launch, Message, Vhost, ensure_same, eventually, table, without_agents};
 use serde_json::json;
 
 use crate::runner::shared;
@@ -20,6 +20,11 @@ use crate::support::traffic::{Traffic, dead_letters_to, expiring, numbered};
 /// Leaves each queue's name missing for long enough that anything sent to it would be lost.
 async fn widen_the_swap(cluster: &mut Cluster) -> Result<()> {
     cluster.relaunch(&small_budget(), &slow_at(Launch::new(), "agent.swap.deleted", 300)).await
+}
+
+/// Only agents can tell a message that expires before its drain from a lost one.
+fn with_expiry<'a>(options: &[&'a str]) -> Vec<&'a str> {
+    [options, if without_agents() { &["--tolerance", "100"] } else { &[] }].concat()
 }
 
 async fn expect_types(host: &Vhost, types: &[(&str, &str)]) -> Result<()> {
@@ -75,7 +80,7 @@ fn messages_that_expire_during_the_run_are_dead_lettered_once() {
         for staging in STAGES {
             let host = cluster.vhost().await?;
             let traffic = Traffic::trickle(&host, "offers", "lapsed").await?;
-            cluster.migrate(&host, &["--staging", staging]).await?.exited(0)?;
+            cluster.migrate(&host, &with_expiry(&["--staging", staging])).await?.exited(0)?;
             expect_types(&host, &[("lapsed", "quorum"), ("offers", "quorum")]).await?;
             traffic.expect_each_once(&host).await?;
         }
@@ -91,6 +96,11 @@ fn expiry_with_no_dead_letter_exchange_needs_no_tolerance() {
         let [head, tail] = ["head", "tail"].map(|label| numbered("offers", label, 50));
         let overdue = expiring(numbered("offers", "overdue", 200), |_| 1);
         host.publish("", &[&head[..], &overdue, &tail].concat()).await?;
+        if without_agents() {
+            // The overdue ones go as it is drained, and it is put back without them.
+            cluster.migrate(&host, &[]).await?.exited(4)?.says("agents would count")?;
+            host.synchronised().await?;
+        }
         cluster.migrate(&host, &[]).await?.exited(0)?;
         host.expect("offers", "quorum", &[head, tail].concat()).await
     });
@@ -163,7 +173,7 @@ fn queues_that_dead_letter_into_each_other_lose_nothing() {
                 .await?;
             traffic.publish_expiring(&host, "retry").await?;
 
-            cluster.migrate(&host, &[]).await?.exited(0)?;
+            cluster.migrate(&host, &with_expiry(&[])).await?.exited(0)?;
             expect_types(&host, &[("retry", retry), ("work", "quorum")]).await?;
             traffic.expect_each_once(&host).await?;
         }
@@ -191,7 +201,7 @@ fn a_crash_while_messages_expire_loses_and_doubles_nothing() {
             host.mirror("^(work|offers|lapsed)$").await?;
             let retries = Traffic::trickle(&host, "retry", "work").await?;
             let offers = Traffic::trickle(&host, "offers", "lapsed").await?;
-            start(cluster, &host, &["--staging", staging]).await?;
+            start(cluster, &host, &with_expiry(&["--staging", staging])).await?;
 
             let (_, restarts) = ends(cluster, &host, RunStatus::Completed).await?;
             assert!(restarts > 0, "nothing reached {failpoint}");

@@ -57,7 +57,7 @@ fn an_interrupt_finishes_the_queues_in_flight_and_a_resume_does_the_rest() {
 }
 
 #[test]
-fn ctrl_c_only_detaches() {
+fn with_agents_ctrl_c_only_detaches() {
     shared(async |cluster| {
         cluster.relaunch(&Launch::new(), &slow_at(Launch::new(), "agent.refill.chunk", 300)).await?;
         let backlogs = load(cluster, &ONE_OF_EACH).await?;

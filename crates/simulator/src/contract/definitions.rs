@@ -13,11 +13,11 @@ pub async fn a_label_tells_a_queue_from_the_next_of_its_name(fixture: &dyn Fixtu
     let seen = queue.take_over("first").await?;
     same((&*seen.label, ledger(&seen)), ("first", Some((0, true))))?;
 
-    // Only a barrier looks for a ledger on other nodes.
+    // Only a barrier looks for a ledger on other nodes. One that is kept outside the broker is on none.
     let look = Look { ledger: Some("first".into()), ..queue.at.look() };
     let other = fixture.broker(1);
     let seen = other.observe(look.clone()).await?;
-    same((&*seen.label, ledger(&seen)), ("first", None))?;
+    same((&*seen.label, ledger(&seen)), ("first", (!fixture.abilities().sees_inside).then_some((0, true))))?;
     same(ledger(&other.observe(Look { barrier: true, ..look.clone() }).await?), Some((0, true)))?;
     other.forget("run").await?;
     same(ledger(&other.observe(Look { barrier: true, ..look }).await?), None)?;
@@ -100,7 +100,10 @@ pub async fn the_inventory_shows_backlogs_and_clients(fixture: &dyn Fixture) -> 
     let vhost = vhost.await?;
     let listed = vhost.queues.iter().find(|queue| queue.name == "listed").context("the queue is missing")?;
     let depth = listed.depth.context("it has no depth")?;
-    same((depth.ready, depth.unacknowledged, depth.ready_bytes, depth.unacknowledged_bytes), (1, 2, 1, 2))?;
-    same((listed.head_expires, listed.effective_policy.contains_key("ha-mode")), (true, true))?;
+    same((depth.ready, depth.unacknowledged), (1, 2))?;
+    if fixture.abilities().sees_inside {
+        same((depth.ready_bytes, depth.unacknowledged_bytes, listed.head_expires), (1, 2, true))?;
+    }
+    same(listed.effective_policy.contains_key("ha-mode"), fixture.mirrors())?;
     same(vhost.bindings.iter().filter(|binding| binding.source == "feeder").count(), 1)
 }

@@ -27,7 +27,8 @@ pub async fn the_fence_keeps_out_all_but_the_engine(fixture: &dyn Fixture) -> Re
     queue.reaches((3, 0)).await?;
     let vhost = async || queue.broker.inventory(queue.at.vhost, false).await?.vhost.context("it has no virtual host");
     let listed = vhost().await?.queues.into_iter().find(|queue| queue.name == "fenced");
-    same(listed.and_then(|queue| queue.depth).map(|depth| depth.redelivered), Some(2))?;
+    let held = if fixture.abilities().sees_inside { 2 } else { 0 };
+    same(listed.and_then(|queue| queue.depth).map(|depth| depth.redelivered), Some(held))?;
     same(queue.drain(3).await?.messages, 3)?;
 
     change(fixture, Action::DefaultQueueType("classic".into())).await?;
@@ -35,13 +36,19 @@ pub async fn the_fence_keeps_out_all_but_the_engine(fixture: &dyn Fixture) -> Re
     change(fixture, Action::DefaultQueueType(String::new())).await?;
     change(fixture, Action::Lift(LIMITS)).await?;
     let vhost = vhost().await?;
-    same((vhost.limits, &*vhost.default_queue_type, fixture.can_connect().await), (Some(LIMITS), "", true))
+    // A release with no mirroring gives every virtual host a default.
+    let unset = if fixture.mirrors() { "" } else { "classic" };
+    same((vhost.limits, &*vhost.default_queue_type, fixture.can_connect().await), (Some(LIMITS), unset, true))
 }
 
 pub async fn a_lift_is_noticed_even_if_it_is_undone(fixture: &dyn Fixture) -> Result<()> {
     let queue = Subject::loaded(fixture, "breached", &CLASSIC, "").await?;
     change(fixture, Action::Refuse(true)).await?;
     fixture.set_limits(LIMITS).await?;
+    // From the outside, only a lift that lasts until the next look can be seen.
+    if !fixture.abilities().sees_inside {
+        eventually(async || same(queue.observe().await?.fenced, false)).await?;
+    }
     fixture.set_limits(Limits { max_connections: Some(0), ..LIMITS }).await?;
     eventually(async || same(queue.observe().await?.fenced, false)).await?;
     let audit = async || anyhow::Ok(fixture.broker(1).audit(queue.at.vhost, &[queue.at.look()]).await?[0].fenced);

@@ -12,18 +12,24 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use quorate_core::Observation;
 use quorate_engine::broker::{Batch, Broker, Look, Place, Reader};
-use quorate_proto::v1::{Declaration, Limits};
+use quorate_proto::v1::{Abilities, Declaration, Limits};
 
 use crate::cluster::Settings;
 
-/// A cluster of three nodes with one virtual host, which mirrors its classic queues. The methods are what a client or
-/// an operator does there, by other means than the adapter under test.
+/// A cluster of three nodes with one virtual host. The methods are what a client or an operator does there, by
+/// other means than the adapter under test.
 #[async_trait(?Send)]
 pub trait Fixture {
     fn vhost(&self) -> &str;
 
     /// The adapter of the first or the second node.
     fn broker(&self, node: usize) -> &dyn Broker;
+
+    /// What the adapter's inventory states. They decide what it is held to.
+    fn abilities(&self) -> Abilities;
+
+    /// Whether the classic queues are mirrored, as they are unless the release cannot do that.
+    fn mirrors(&self) -> bool;
 
     /// In milliseconds since 1970.
     fn now(&self) -> u64;
@@ -54,17 +60,20 @@ pub trait Fixture {
 }
 
 macro_rules! run_each {
-    ($fixture:expr, $($test:path),+ $(,)?) => {{
+    ($fixture:expr, $($test:path $(where $condition:expr)?),+ $(,)?) => {{
         let mut failures = Vec::new();
-        $(if let Err(error) = $test($fixture).await {
+        $(if true $(&& $condition)? && let Err(error) = $test($fixture).await {
             failures.push(format!("{}: {error:#}", stringify!($test)));
         })+
         failures
     }};
 }
 
-/// Runs every test, and names all that fail. The last leaves the second node dead.
+/// Runs every test, and names all that fail. Where an ability decides, there is a test for each side. The last leaves
+/// the second node dead.
 pub async fn verify(fixture: &dyn Fixture) -> Result<()> {
+    let able = fixture.abilities();
+    same(fixture.broker(0).inventory(fixture.vhost(), false).await?.abilities, Some(able))?;
     let failures = run_each!(
         fixture,
         definitions::a_label_tells_a_queue_from_the_next_of_its_name,
@@ -72,16 +81,19 @@ pub async fn verify(fixture: &dyn Fixture) -> Result<()> {
         definitions::only_an_empty_queue_is_deleted_if_empty,
         definitions::a_placeholder_keeps_an_auto_delete_exchange,
         definitions::the_inventory_shows_backlogs_and_clients,
-        reading::a_browse_takes_nothing,
+        reading::a_browse_takes_nothing where able.browses,
+        reading::a_browse_is_refused where !able.browses,
         reading::what_is_not_acknowledged_comes_back_in_order,
-        reading::an_eviction_makes_the_ledger_exact,
+        reading::an_eviction_leaves_an_exact_ledger_or_none,
         reading::only_a_head_expires,
         reading::a_dead_letter_to_a_missing_name_is_lost,
         reading::records_come_back_in_the_order_of_their_return,
         writing::messages_of_any_size_go_back_as_they_were,
-        writing::a_deadline_is_kept,
+        writing::a_deadline_is_kept where able.keeps_messages_whole,
+        writing::a_ttl_starts_again where !able.keeps_messages_whole,
         writing::a_plug_holds_expiry_off,
-        writing::a_publisher_does_not_follow_the_name,
+        writing::a_publisher_does_not_follow_the_name where able.keeps_messages_whole,
+        writing::a_publish_to_a_missing_name_fails where !able.keeps_messages_whole,
         writing::a_length_limit_drops_the_head,
         writing::marked_messages_come_back_as_their_queue_returns_them,
         fence::the_fence_keeps_out_all_but_the_engine,
@@ -130,11 +142,14 @@ impl<'a> Subject<'a> {
         Ok(self.broker.observe(look).await?)
     }
 
-    /// Waits until so many messages are ready, and so many unacknowledged.
+    /// Waits until so many messages are ready, and so many unacknowledged. An adapter that cannot count the latter shows
+    /// whether there are any.
     async fn reaches(&self, wanted: (u64, u64)) -> Result<()> {
         eventually(async || {
-            let depth = self.observe().await?.depth()?.context("it is missing")?;
-            same((depth.ready, depth.unacknowledged), wanted)
+            let seen = self.observe().await?;
+            let depth = seen.depth()?.context("it is missing")?;
+            let most = if seen.is_classic() || self.fixture.abilities().counts_quorum_queues { u64::MAX } else { 1 };
+            same((depth.ready, depth.unacknowledged.min(most)), (wanted.0, wanted.1.min(most)))
         })
         .await
     }

@@ -24,17 +24,26 @@ pub async fn a_death_takes_ledgers_and_leaves_labels(fixture: &dyn Fixture) -> R
     fixture.kill_second_node().await?;
 
     ensure!(read(&mut *consumer, 1).await.is_err(), "the consumer did not fail");
-    ensure!(fixture.broker(1).observe(quorum.at.look()).await.is_err(), "the dead node answers");
-    for (queue, name, label, depth) in [(mirrored, "acknowledgements", "source", 3), (quorum, "confirms", "", 1)] {
+    // From the outside, any node speaks for the others, and the count of confirms is kept there too.
+    let is_inside = fixture.abilities().sees_inside;
+    ensure!(!is_inside || fixture.broker(1).observe(quorum.at.look()).await.is_err(), "the dead node answers");
+    let mut survivors = vec![(quorum, "confirms", (!is_inside).then_some((1, true)), "", "a")];
+    if fixture.mirrors() {
+        survivors.push((mirrored, "acknowledgements", None, "source", "ABC"));
+    } else {
+        let seen = mirrored.observe().await;
+        ensure!(!seen.as_ref().is_ok_and(|seen| seen.depth().is_ok()), "a queue that is down gave {seen:?}");
+    }
+    for (queue, name, counted, label, letters) in survivors {
         let seen = eventually(async || {
             let seen = queue.take_over(name).await?;
-            same(seen.depth()?.map(|depth| depth.ready), Some(depth))?;
+            same(seen.depth()?.map(|depth| depth.ready), Some(letters.len() as u64))?;
             ensure!(seen.queue.as_ref().context("it is missing")?.leader != dead, "it has its old leader");
             Ok(seen)
         });
         let seen = seen.await?;
-        same((ledger(&seen), &*seen.label, seen.running_nodes.len(), seen.nodes), (None, label, 2, 3))?;
+        same((ledger(&seen), &*seen.label, seen.running_nodes.len(), seen.nodes), (counted, label, 2, 3))?;
+        same(queue.letters().await?, letters)?;
     }
-    same(mirrored.letters().await?, "ABC")?;
-    same(quorum.letters().await?, "a")
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use quorate_core::Fault;
 use quorate_engine::broker::{OwnMessage, Window};
 use tokio::time::sleep;
 
@@ -16,6 +17,12 @@ pub async fn a_browse_takes_nothing(fixture: &dyn Fixture) -> Result<()> {
         same((batch.messages, batch.body_bytes, batch.earliest_deadline_ms), (3, 3, None))
     })
     .await?;
+    same(queue.letters().await?, "abc")
+}
+
+pub async fn a_browse_is_refused(fixture: &dyn Fixture) -> Result<()> {
+    let queue = Subject::loaded(fixture, "browsed", &CLASSIC, "abc").await?;
+    same(matches!(queue.broker.browse(queue.at).await, Err(Fault::Refused(_))), true)?;
     same(queue.letters().await?, "abc")
 }
 
@@ -35,7 +42,7 @@ pub async fn what_is_not_acknowledged_comes_back_in_order(fixture: &dyn Fixture)
     Ok(())
 }
 
-pub async fn an_eviction_makes_the_ledger_exact(fixture: &dyn Fixture) -> Result<()> {
+pub async fn an_eviction_leaves_an_exact_ledger_or_none(fixture: &dyn Fixture) -> Result<()> {
     let queue = Subject::loaded(fixture, "evicted", &CLASSIC, "abcd").await?;
     let mut consumer = fixture.broker(1).consume(queue.at, 4, "evicted").await?;
     read(&mut *consumer, 4).await?;
@@ -44,7 +51,8 @@ pub async fn an_eviction_makes_the_ledger_exact(fixture: &dyn Fixture) -> Result
 
     let seen = queue.take_over("evicted").await?;
     let depth = seen.depth()?.context("it is missing")?;
-    same((ledger(&seen), depth.ready, depth.unacknowledged), (Some((2, true)), 2, 0))?;
+    let counted = fixture.abilities().sees_inside.then_some((2, true));
+    same((ledger(&seen), depth.ready, depth.unacknowledged), (counted, 2, 0))?;
     same(consumer.next().await.is_err(), true)?;
     same(queue.letters().await?, "CD")
 }
@@ -67,7 +75,7 @@ pub async fn only_a_head_expires(fixture: &dyn Fixture) -> Result<()> {
         same(queue.letters().await?, "ac")?;
         grave.reaches((1, 0)).await?;
         same(grave.letters().await?, "b")?;
-        eventually(async || same(expired().await?, before + 1)).await?;
+        eventually(async || same(expired().await?, before + u64::from(fixture.abilities().counts_expiries))).await?;
     }
     Ok(())
 }

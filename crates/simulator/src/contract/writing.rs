@@ -65,6 +65,22 @@ pub async fn a_deadline_is_kept(fixture: &dyn Fixture) -> Result<()> {
     Ok(())
 }
 
+/// The deadline that is given is then the earliest at which the message can expire once it is back.
+pub async fn a_ttl_starts_again(fixture: &dyn Fixture) -> Result<()> {
+    let source = Subject::loaded(fixture, "own-ttl", &CLASSIC, "").await?;
+    fixture.publish("", "own-ttl", b"a", Some(4 * SLACK)).await?;
+    let before = fixture.now();
+    let batch = source.drain(1).await?;
+    let deadline = batch.earliest_deadline_ms.context("it has no deadline")?;
+    ensure!((before..=fixture.now()).contains(&(deadline - 4 * SLACK)), "it has the wrong deadline");
+
+    let target = Subject::loaded(fixture, "own-ttl-again", &QUORUM, "").await?;
+    sleep(Duration::from_millis(4 * SLACK)).await;
+    target.fill(&batch).await?;
+    target.reaches((1, 0)).await?;
+    target.reaches((0, 0)).await
+}
+
 pub async fn a_plug_holds_expiry_off(fixture: &dyn Fixture) -> Result<()> {
     let source = Subject::loaded(fixture, "overdue", &CLASSIC, "").await?;
     fixture.publish("", "overdue", b"a", Some(SLACK)).await?;
@@ -85,7 +101,8 @@ pub async fn a_plug_holds_expiry_off(fixture: &dyn Fixture) -> Result<()> {
 
         queue.broker.unplug(queue.at).await?;
         queue.reaches((2, 0)).await?;
-        same(queue.broker.may_be_plugged(queue.at).await?, !settings.quorum)?;
+        // A classic queue's head is hidden from the inside. From the outside, an adapter remembers what it took.
+        same(queue.broker.may_be_plugged(queue.at).await?, !settings.quorum && fixture.abilities().sees_inside)?;
         queue.broker.unplug(queue.at).await?;
         queue.reaches((2, 0)).await?;
         same(queue.letters().await?.to_lowercase(), "bc")?;
@@ -107,6 +124,16 @@ pub async fn a_publisher_does_not_follow_the_name(fixture: &dyn Fixture) -> Resu
     };
     ensure!(!matches!(timeout(Duration::from_millis(SLACK), published).await, Ok(Ok(()))), "it was confirmed");
     same(queue.letters().await?, "")
+}
+
+/// Such a publisher follows the name to the next queue, which the engine then tells by its label.
+pub async fn a_publish_to_a_missing_name_fails(fixture: &dyn Fixture) -> Result<()> {
+    let batch = Subject::loaded(fixture, "stray", &CLASSIC, "a").await?.drain(1).await?;
+    let queue = Subject::loaded(fixture, "replaced", &QUORUM, "").await?;
+    let mut publisher = queue.broker.publish(queue.at, Window::WIDE, None).await?;
+    fixture.delete("replaced").await?;
+    let has_failed = publisher.publish(&batch.pieces, 1).await.is_err() || publisher.settle().await.is_err();
+    same((has_failed, publisher.confirmed()), (true, 0))
 }
 
 pub async fn a_length_limit_drops_the_head(fixture: &dyn Fixture) -> Result<()> {

@@ -9,6 +9,7 @@ mod report;
 mod scene;
 mod tally;
 mod trial;
+mod without_agents;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -36,6 +37,9 @@ struct Arguments {
     /// How many trials a fault must hit. One that ends before its first fault is judged, but does not count
     #[arg(long, default_value_t = 200)]
     runs: usize,
+    /// Kill `quorate --broker` instead, as many times as --runs says, and resume with its state directory lost
+    #[arg(long, conflicts_with_all = ["Shares", "list", "keep_going"])]
+    without_agents: bool,
     /// Decides the trials, together with the shares [default: random]
     #[arg(long)]
     seed: Option<u64>,
@@ -63,6 +67,10 @@ async fn main() -> Result<()> {
     println!("Seed {seed}");
     let numbers: Box<dyn Iterator<Item = u64>> =
         if arguments.only.is_empty() { Box::new(1..) } else { Box::new(arguments.only.iter().copied()) };
+    if arguments.without_agents {
+        let binaries = Binaries::release_or(arguments.binaries.as_deref())?;
+        return without_agents::soak(&binaries, seed, numbers, arguments.runs).await;
+    }
     let trials = numbers.map(|number| Trial::draw(seed, number, &arguments.shares));
     if arguments.list {
         return Ok(trials.take(arguments.runs).try_for_each(|trial| writeln!(std::io::stdout(), "{trial}"))?);

@@ -115,10 +115,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn draw(seed: u64, number: u64, shares: &Shares) -> Self {
-        let mut key = [0; 32];
-        key[..16].copy_from_slice(&[seed.to_le_bytes(), number.to_le_bytes()].concat());
-        let random = &mut StdRng::from_seed(key);
-
+        let random = &mut generator(seed, number);
         let mut sizes: Vec<_> =
             (0..QUEUES).map(|_| (random.random_range(1..200), random.random_range(16..4096))).collect();
         let largest = random.random_range(0..QUEUES);
@@ -159,6 +156,12 @@ impl Trial {
         }
         options
     }
+}
+
+pub fn generator(seed: u64, number: u64) -> StdRng {
+    let mut key = [0; 32];
+    key[..16].copy_from_slice(&[seed.to_le_bytes(), number.to_le_bytes()].concat());
+    StdRng::from_seed(key)
 }
 
 fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {

@@ -80,10 +80,10 @@ fn a_host_is_migrated_with_either_stage_and_rolled_back() {
 }
 
 #[test]
-fn rabbitmq_4_is_migrated_also_after_a_crash() -> Result<()> {
+fn rabbitmq_4_is_migrated_also_after_a_crash_and_keeps_the_contract() -> Result<()> {
     let shape = Shape { version: Some("4.2.5"), ..Shape::default() };
     Runtime::new()?.block_on(async {
-        let cluster = Cluster::start_brokers(&BINARIES, &shape).await?;
+        let mut cluster = Cluster::start_brokers(&BINARIES, &shape).await?;
         let load = async |name| Backlogs::load(cluster.plain_vhost(name).await?, &ONE_OF_EACH).await;
         for (name, failpoint) in [("draining", "agent.drain.acknowledged"), ("refilling", "agent.refill.chunk")] {
             let scene = Scene::of(load(name).await?).await?;
@@ -91,7 +91,8 @@ fn rabbitmq_4_is_migrated_also_after_a_crash() -> Result<()> {
             ends_with(&mut scene.start(&cluster, "second", &["resume"], &Launch::new())?, Some(0)).await?;
             scene.expect("quorum").await?;
         }
-        migrates_with_either_stage_and_rolls_back(&cluster, [load("spooled").await?, load("queued").await?]).await
+        migrates_with_either_stage_and_rolls_back(&cluster, [load("spooled").await?, load("queued").await?]).await?;
+        super::contract::is_kept(&mut cluster).await
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod backlogs;
 mod commands;
+mod contract;
 mod crashes;
 mod migration;
 mod network;

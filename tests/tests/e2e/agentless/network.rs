@@ -94,7 +94,7 @@ fn it_carries_on_after_every_node_was_killed() {
         assert_eq!(scene.backlogs.count("quorum").await?, ONE_OF_EACH.len());
         let damage = scene.backlogs.damage().await?;
         let run = scene::cli(cluster).run(&["status", "--json"]).await?.json()?;
-        let admitted = run["counts"]["possibly_repeated_messages"].to_string().trim_matches('"').parse()?;
+        let admitted = scene::possibly_repeated(&run)?;
         ensure!(damage.lost == 0 && damage.duplicated <= admitted, "{damage:?}\n{}", command.log_tail(60));
         Ok(())
     });

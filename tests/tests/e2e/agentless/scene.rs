@@ -79,6 +79,11 @@ async fn surroundings(backlogs: &Backlogs) -> Result<Vec<String>> {
     Ok(lines)
 }
 
+/// What a run's JSON says that it may have repeated.
+pub fn possibly_repeated(run: &Value) -> Result<usize> {
+    Ok(run["counts"]["possibly_repeated_messages"].to_string().trim_matches('"').parse()?)
+}
+
 /// Waits for a command's end, and fails unless it has this exit code. None is that of an abort.
 pub async fn ends_with(command: &mut Process, code: Option<i32>) -> Result<()> {
     let status = command.exited().await.with_context(|| command.log_tail(40))?;

@@ -5,11 +5,12 @@ use std::time::Duration;
 use lapin::options::{BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeleteOptions};
 use lapin::types::AMQPValue;
 use quorate_proto::v1::Severity;
-use quorate_tests::{Client, Launch, backlog, eventually, table, text};
+use quorate_tests::{Client, Launch, backlog, eventually, table, text, without_agents};
 use serde_json::json;
 
 use super::{blocked, declare_with, finding, finish_stalled, hold, names, number, plan, start_stalled};
 use crate::runner::shared;
+use crate::support::needs_agents;
 use crate::support::raw::RawClient;
 
 #[test]
@@ -116,7 +117,12 @@ fn a_queue_with_an_expiry_outlives_a_longer_outage() {
         let messages = backlog("session", 10, 64);
         client.publish("", &messages).await?;
 
-        assert!(cluster.migrate(&host, &[]).await?.exited(0)?.took > 2 * expiry);
+        if without_agents() {
+            needs_agents(cluster, &host, &[], "may-expire").await?;
+            client.close().await?;
+        } else {
+            assert!(cluster.migrate(&host, &[]).await?.exited(0)?.took > 2 * expiry);
+        }
         host.expect("session", "classic", &messages).await
     });
 }

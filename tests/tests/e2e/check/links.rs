@@ -9,7 +9,7 @@ use crate::runner::shared;
 use crate::support::links::{arrive, set, shut, with_orders};
 
 #[test]
-fn fragile_shovels_in_a_nodes_configuration_block() {
+fn with_agents_fragile_shovels_in_a_nodes_configuration_block() {
     shared(async |cluster| {
         let host = with_orders(cluster, "outbox").await?;
         let orders = backlog("order.new", 20, 64);

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use lapin::types::AMQPValue;
 use quorate_proto::v1::{CheckResponse, CheckStatus, Finding, Plan, Severity};
-use quorate_tests::{Client, Cluster, Launch, Outcome, Vhost, table};
+use quorate_tests::{Client, Cluster, Launch, Outcome, Vhost, eventually, table, without_agents};
 use serde_json::Value;
 
 use crate::support::set_plugin;
@@ -51,6 +51,10 @@ fn failed(plan: &Plan, check: &str, code: &str) -> Result<Finding> {
 
 /// Fails unless a migration is refused with this finding, and changes nothing.
 async fn blocked(cluster: &Cluster, host: &Vhost, options: &[&str], code: &str) -> Result<Finding> {
+    // Without agents, a consumer shows only once the statistics have it.
+    if without_agents() {
+        eventually(code, async || finding(&plan(cluster, host, options).await?, code, Severity::Blocker)).await?;
+    }
     let types = async || anyhow::Ok(host.queues().await?.into_values().map(|q| q["type"].clone()).collect::<Vec<_>>());
     let (topology, types_before) = (host.topology().await?, types().await?);
     let outcome = cluster.migrate(host, &[options, &["--json"]].concat()).await?.exited(3)?;

@@ -2,11 +2,12 @@
 
 use anyhow::Context;
 use quorate_proto::v1::{Severity, Verdict};
-use quorate_tests::{backlog, eventually, table, text};
+use quorate_tests::{backlog, eventually, table, text, without_agents};
 use serde_json::json;
 
 use super::{blocked, declare_with, failed, finding, hold, names, number, plan};
 use crate::runner::shared;
+use crate::support::needs_agents;
 use crate::support::traffic::expiring;
 
 #[test]
@@ -60,7 +61,11 @@ fn accepted_ttl_and_expiry_migrate() {
         let messages = backlog("timed", 50, 64);
         host.publish("", &messages).await?;
         blocked(cluster, &host, &["--tolerance", "1"], "queue-expiry").await?;
-        cluster.migrate(&host, &["--tolerance", "1", "--accept", "queue-expiry,unused-expiry"]).await?.exited(0)?;
+        let options = ["--tolerance", "1", "--accept", "queue-expiry,unused-expiry"];
+        if without_agents() {
+            return needs_agents(cluster, &host, &options, "not-kept-alive").await;
+        }
+        cluster.migrate(&host, &options).await?.exited(0)?;
         host.expect("timed", "quorum", &expiring(messages, |_| 3_600_000)).await
     });
 }
@@ -141,6 +146,9 @@ fn an_expiring_backlog_with_no_consumer_is_not_accepted_blindly() {
         // The run closes this consumer, and must not take that for a queue that nobody reads.
         let client = host.connect().await?;
         let _consumer = hold(&client, "held", 1).await?;
+        if without_agents() {
+            return needs_agents(cluster, &host, &["--accept", "queue-expiry"], "not-kept-alive").await;
+        }
         cluster.migrate(&host, &["--accept", "queue-expiry"]).await?.exited(0)?;
         let bodies: Vec<_> = host.take_all("held").await?.into_iter().map(|message| message.body).collect();
         assert!(bodies.iter().eq(messages.iter().map(|message| &message.body)));

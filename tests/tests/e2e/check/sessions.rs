@@ -1,11 +1,12 @@
 //! Clients of other protocols, and what the broker keeps for them.
 
 use quorate_proto::v1::Severity;
-use quorate_tests::{Message, backlog, eventually, table};
+use quorate_tests::{Message, backlog, eventually, table, without_agents};
 
-use super::{finding, plan, set_plugin};
+use super::{blocked, finding, plan, set_plugin};
 use crate::runner::shared;
 use crate::support::mqtt::Device;
+use crate::support::needs_agents;
 use crate::support::protocols::Session;
 
 #[test]
@@ -22,10 +23,15 @@ fn stored_mqtt_sessions_of_either_version_and_qos_move_and_resume() {
         let readings = ["one", "two", "three"].map(|reading| Message::new("sensors.door", reading));
         host.publish("amq.topic", &readings[..2]).await?;
 
-        cluster.migrate(&host, &[]).await?.exited(0)?.says("session-expiry")?;
+        if without_agents() {
+            needs_agents(cluster, &host, &[], "mqtt-session").await?;
+        }
+        let options: &[&str] = if without_agents() { &["--skip-unsuitable"] } else { &[] };
+        cluster.migrate(&host, options).await?.exited(0)?.says("session-expiry")?;
         host.publish("amq.topic", &readings[2..]).await?;
         for (id, version, qos) in sessions {
-            assert_eq!(host.queue(&format!("mqtt-subscription-{id}qos{qos}")).await?["type"], "quorum");
+            let kind = if without_agents() && version == 5 { "classic" } else { "quorum" };
+            assert_eq!(host.queue(&format!("mqtt-subscription-{id}qos{qos}")).await?["type"], kind);
             let mut device = Device::connect(&host, version, id).await?;
             for reading in &readings {
                 let packet = if qos == 0 { device.take_without_acknowledging().await? } else { device.take().await? };
@@ -69,6 +75,10 @@ fn a_stomp_client_sees_the_same_destination() {
         };
         let (before, _client) = subscribe().await?;
         assert_eq!(before, "/topic/sport");
+        if without_agents() {
+            blocked(cluster, &host, &[], "stomp-destination").await?;
+            return needs_agents(cluster, &host, &[], "stomp-destination").await;
+        }
         cluster.migrate(&host, &[]).await?.exited(0)?;
         assert_eq!(subscribe().await?.0, before);
         Ok(())

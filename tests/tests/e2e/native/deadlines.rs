@@ -77,7 +77,7 @@ async fn expire_on_time(host: &Vhost, kind: &str, run: impl Future<Output = Resu
 }
 
 #[test]
-fn a_message_that_has_waited_keeps_its_deadline() {
+fn with_agents_a_message_that_has_waited_keeps_its_deadline() {
     shared(async |cluster| {
         for (coordinator, way, rolls_back) in
             [(browsing(), SPOOL, true), (browsing(), EARLY, false), (consuming(), QUEUE, true)]
@@ -96,7 +96,7 @@ fn a_message_that_has_waited_keeps_its_deadline() {
 }
 
 #[test]
-fn a_message_that_falls_due_while_it_is_staged_is_dead_lettered_at_once() {
+fn with_agents_a_message_that_falls_due_while_it_is_staged_is_dead_lettered_at_once() {
     shared(async |cluster| {
         let past_the_deadline = (TTL - WAIT).as_millis() as u32 + 500;
         cluster.relaunch(&browsing(), &slow_at(Launch::new(), "agent.swap.deleted", past_the_deadline)).await?;

@@ -13,10 +13,23 @@ pub mod raw;
 pub mod trace;
 pub mod traffic;
 
+use std::collections::HashSet;
+
 use anyhow::Result;
-use quorate_tests::Cluster;
+use quorate_tests::{Cluster, Vhost};
 
 pub const STAGES: [&str; 2] = ["spool", "queue"];
+
+/// Fails unless a migration is blocked by this finding, which says that agents would do it.
+pub async fn needs_agents(cluster: &Cluster, host: &Vhost, options: &[&str], code: &str) -> Result<()> {
+    cluster.migrate(host, options).await?.exited(3)?.says(code)?.says("Agents would").map(drop)
+}
+
+/// How many state directories hold a spool.
+pub fn spool_copies(cluster: &Cluster) -> usize {
+    let keepers = cluster.agents.iter().filter(|agent| !agent.files("spool").is_empty());
+    keepers.map(|agent| &agent.directory).collect::<HashSet<_>>().len()
+}
 
 /// Changes one of RabbitMQ's settings on every node, and gives its previous value. Only new channels see it.
 pub async fn set_broker_setting(cluster: &Cluster, name: &str, value: &str) -> Result<String> {
