@@ -141,5 +141,6 @@ async fn a_confirm_of_more_than_was_sent_is_an_error() {
 
     probe.write_all(&confirm(2)).await.unwrap();
 
-    assert_eq!((publisher.settle().await, publisher.confirmed()), (Err(packet::unexpected()), 0));
+    let misfit = quorate_core::Fault::unavailable("the broker's confirms do not fit what was published");
+    assert_eq!((publisher.settle().await, publisher.confirmed()), (Err(misfit), 0));
 }
