@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use quorate_broker_probe::Probe;
+use quorate_engine::broker::Broker;
 use quorate_engine::clock;
 use quorate_engine::executor::{Local, Tools};
 use quorate_engine::rescue::{self, Rescue};
@@ -16,10 +17,13 @@ use quorate_service::logging::{Logging, shutdown_signal};
 use quorate_service::settings::BrokerLogin;
 use quorate_service::transport::{Security, SecurityArgs};
 
+use crate::broker::{BrokerArgs, Company};
 use crate::machine::ThisMachine;
 use crate::peers::OtherAgents;
 use crate::service::Agent;
 use crate::snapshot::{SnapshotArgs, Snapshots};
+
+const NODE_POLL: Duration = Duration::from_millis(100);
 
 /// Reports on one RabbitMQ node, and copies the queues that it leads. Run it as the broker's user
 #[derive(Parser)]
@@ -47,9 +51,8 @@ struct NodeArgs {
     /// Where to keep journals and spools. It should survive a reboot
     #[arg(long, global = true, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// The broker's command-line tool
-    #[arg(long, global = true, default_value = "rabbitmqctl", value_name = "FILE")]
-    rabbitmqctl: PathBuf,
+    #[command(flatten)]
+    broker: BrokerArgs,
 }
 
 /// For when no coordinator can be had. Stop the agent first
@@ -87,7 +90,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let Some(command) = &arguments.last_resort else { return serve(&arguments, &state).await };
 
     let log = rescue::remembered_run(state.store.clone(), clock::now).await?;
-    let executor = async || state.executor(probe(&arguments)?, None, Snapshots::default()).await;
+    let executor = async || state.executor(broker(&arguments, Company::Alone)?, None, Snapshots::default()).await;
     let report = match command {
         LastResort::Show => log.read(|run| rescue::show(run, &*state.spools)),
         LastResort::Refill { queue } => rescue::refill(&Rescue::begin(&log, &executor().await?).await, queue).await?,
@@ -97,12 +100,17 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn probe(arguments: &Arguments) -> Result<Arc<Probe>> {
-    Ok(Arc::new(Probe::start(arguments.node.rabbitmqctl.clone(), arguments.login.load()?)))
+fn broker(arguments: &Arguments, company: Company) -> Result<Arc<dyn Broker>> {
+    Ok(arguments.node.broker.start(arguments.login.load()?, company))
 }
 
 impl State {
-    async fn executor(&self, broker: Arc<Probe>, security: Option<Security>, snapshots: Snapshots) -> Result<Local> {
+    async fn executor(
+        &self,
+        broker: Arc<dyn Broker>,
+        security: Option<Security>,
+        snapshots: Snapshots,
+    ) -> Result<Local> {
         let tools = Tools {
             broker,
             spools: self.spools.clone(),
@@ -116,20 +124,25 @@ impl State {
 
 async fn serve(arguments: &Arguments, state: &State) -> Result<()> {
     let shutdown = shutdown_signal();
-    let (probe, security, snapshots) = (probe(arguments)?, arguments.security.load()?, arguments.snapshots.load()?);
-    let executor = Arc::new(state.executor(probe.clone(), Some(security.clone()), snapshots).await?);
+    let broker = broker(arguments, Company::OtherAgents)?;
+    let (security, snapshots) = (arguments.security.load()?, arguments.snapshots.load()?);
+    let executor = Arc::new(state.executor(broker, Some(security.clone()), snapshots).await?);
     let listener = security.bind(arguments.listen).await?;
     tracing::info!(address = %listener.local_addr(), "listening");
-    tokio::spawn(remember_node(probe, executor.clone()));
+    tokio::spawn(remember_node(executor.clone()));
     tokio::spawn(keep_pruning(state.store.clone()));
     listener.serve(Arc::new(Agent { executor, store: state.store.clone() }).routes(), shutdown).await;
     Ok(())
 }
 
-async fn remember_node(probe: Arc<Probe>, executor: Arc<Local>) {
-    if let Some(name) = probe.first_contact().await
-        && let Err(fault) = executor.remember_node(name).await
-    {
+async fn remember_node(executor: Arc<Local>) {
+    let name = loop {
+        match executor.tools().broker.node().await {
+            Ok(name) => break name,
+            Err(_) => tokio::time::sleep(NODE_POLL).await,
+        }
+    };
+    if let Err(fault) = executor.remember_node(name).await {
         tracing::warn!("{fault}");
     }
 }

@@ -11,12 +11,12 @@ use tokio::sync::Mutex;
 
 use crate::amqp::Endpoint;
 use crate::fence::settings::{self, MAX_CONNECTIONS, MAX_QUEUES};
-use crate::fence::{breach, clients, entry};
+use crate::fence::{breach, clients, entry, seats};
 use crate::management::{Management, found};
 use crate::names;
 use crate::session::Session;
 use crate::survey::Survey;
-use crate::view::FenceState;
+use crate::view::{FRESH_FOR, FenceState};
 
 pub struct Adapter {
     pub(crate) management: Arc<Management>,
@@ -36,8 +36,27 @@ impl Adapter {
         self.sessions.lock().await.get(vhost).filter(|session| session.connections.are_open()).cloned()
     }
 
-    /// Gets back in if a connection was lost.
+    /// Gets back in if a connection was lost. One of several agents passes the fence only when it is told to.
     pub(crate) async fn session(&self, vhost: &str) -> Result<Arc<Session>> {
+        self.connect(vhost, self.management.agent_of().is_none()).await
+    }
+
+    /// An entry that was cut short is finished by making another.
+    async fn enter(&self, vhost: &str, through_the_fence: bool) -> Result<()> {
+        let is_ajar = entry::is_under_way(&self.management, vhost).await?;
+        if let Some(session) = self.open_session(vhost).await.filter(|_| is_ajar) {
+            session.close().await;
+        }
+        match self.connect(vhost, through_the_fence || is_ajar).await {
+            // The other agents must not go on with a view from before the breach.
+            Ok(_) if breach::is_noted(&self.management, vhost).await? => tokio::time::sleep(FRESH_FOR).await,
+            Ok(_) | Err(Fault::ShutOut) => {}
+            Err(fault) => return Err(fault),
+        }
+        Ok(())
+    }
+
+    async fn connect(&self, vhost: &str, may_pass: bool) -> Result<Arc<Session>> {
         #[derive(Deserialize)]
         struct User {
             tags: Vec<String>,
@@ -53,7 +72,8 @@ impl Adapter {
         }
         let endpoint = Endpoint::find(&self.management, self.amqp_url.as_deref()).await.map_err(Fault::unavailable)?;
         let User { tags } = self.management.get_always("whoami").await?;
-        let mut entered = entry::enter(&self.management, &endpoint, vhost).await?;
+        let mut entered = entry::enter(&self.management, &endpoint, vhost, may_pass).await?;
+        seats::take(&self.management, vhost, &entered.connections).await?;
         entered.is_breached |= was_lifted;
         let impersonates = tags.iter().any(|tag| tag == "impersonator");
         let session = Arc::new(Session::new(self.management.clone(), vhost.into(), entered, impersonates));
@@ -66,7 +86,7 @@ impl Adapter {
             _ if *fence == i32::from(Fence::Broker) => {
                 Err(Fault::Refused("only agents can fence the whole broker".into()))
             }
-            Some(Action::Enter(_)) => self.session(vhost).await.map(drop),
+            Some(Action::Enter(through_the_fence)) => self.enter(vhost, *through_the_fence).await,
             Some(Action::Refuse(_)) => self.refuse(vhost).await,
             Some(Action::Close(_)) => self.close_clients(vhost).await,
             Some(Action::DefaultQueueType(name)) => self.set_default_queue_type(vhost, name).await,
@@ -131,6 +151,7 @@ impl Adapter {
         for (_, session) in sessions.drain() {
             session.close().await;
         }
+        seats::clear(&self.management).await?;
         let exchanges: Vec<Exchange> =
             self.management.query(&["exchanges"], "disable_stats=true&columns=vhost,name").await?;
         for Exchange { vhost, name } in exchanges.iter().filter(|exchange| names::run_of(&exchange.name) == Some(run)) {

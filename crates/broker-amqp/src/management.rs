@@ -1,6 +1,6 @@
 //! Requests to the management API.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -49,6 +49,7 @@ pub struct Management {
     pub(crate) credentials: Credentials,
     pub(crate) trust: Trust,
     turns: Semaphore,
+    agent_of: OnceLock<String>,
 }
 
 impl Management {
@@ -66,7 +67,24 @@ impl Management {
             tracing::warn!("logins travel to {url} in clear: give {flag} an https address");
         }
         let client = client.tls_built_in_root_certs(false).build()?;
-        Ok(Arc::new(Self { client, url, flag, credentials, trust, turns: Semaphore::new(MAX_REQUESTS) }))
+        Ok(Arc::new(Self {
+            client,
+            url,
+            flag,
+            credentials,
+            trust,
+            turns: Semaphore::new(MAX_REQUESTS),
+            agent_of: OnceLock::new(),
+        }))
+    }
+
+    /// Says that this process is one of several agents, which share each fence.
+    pub fn serve_agent_of(&self, node: &str) {
+        self.agent_of.get_or_init(|| node.into());
+    }
+
+    pub(crate) fn agent_of(&self) -> Option<&str> {
+        self.agent_of.get().map(String::as_str)
     }
 
     /// What the broker knows now. Its statistics, which lag by seconds, are left out.

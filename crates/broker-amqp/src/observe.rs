@@ -25,6 +25,7 @@ pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> 
     let (Session { management, .. }, at) = (session, look.at);
     if look.evict {
         session.evict(at.key).await;
+        session.doubt(at.queue);
     }
     let view = session.views.get(management, at.vhost, &session.connections).await?;
     let running_nodes: Vec<_> = view.nodes.iter().filter(|node| node.running).map(|node| node.name.clone()).collect();

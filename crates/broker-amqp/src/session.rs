@@ -68,6 +68,15 @@ impl Session {
         join_all(self.connections.all().map(|connection| connection.evict(key))).await;
     }
 
+    /// Another agent may have published to the queue since this one last did.
+    pub fn doubt(&self, queue: &str) {
+        if self.management.agent_of().is_some() {
+            let mut memory = self.memory();
+            memory.settled.remove(queue);
+            memory.unplugged.remove(queue);
+        }
+    }
+
     pub async fn close(&self) {
         join_all(self.connections.all().map(Connection::close)).await;
     }
@@ -91,6 +100,10 @@ impl Session {
     }
 
     pub async fn until_all_is_saved(&self) {
+        // Another agent may have just declared a queue.
+        if self.management.agent_of().is_some() {
+            self.note_binding();
+        }
         let saved_at = self.memory().all_saved_at;
         sleep_until(saved_at).await;
     }

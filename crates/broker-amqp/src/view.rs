@@ -10,11 +10,11 @@ use tokio::time::Instant;
 
 use crate::fence::clients::Clients;
 use crate::fence::entry::Connections;
-use crate::fence::settings;
+use crate::fence::{breach, settings};
 use crate::management::{ApiError, Management};
 use crate::survey::Policies;
 
-const FRESH_FOR: Duration = Duration::from_millis(500);
+pub const FRESH_FOR: Duration = Duration::from_millis(500);
 
 pub struct View {
     pub nodes: Vec<Node>,
@@ -89,9 +89,11 @@ impl Views {
         )?;
         let is_watched = is_up && latest.fence == FenceState::Cleared;
         let has_stranger = is_watched && latest.clients.has_stranger(management, vhost, &own.all()).await?;
+        // Another agent's entry may have let a client in.
+        let is_breached = is_watched && management.agent_of().is_some() && breach::is_noted(management, vhost).await?;
         // Once they are lost, the next session may have raised the limit to get in.
         own.require_open()?;
-        if !is_up || has_stranger {
+        if !is_up || has_stranger || is_breached {
             latest.fence = FenceState::Lifted;
         }
         let fenced = latest.fence != FenceState::Lifted;

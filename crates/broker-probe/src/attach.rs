@@ -46,6 +46,13 @@ const MODULES: &[&str] = &[
     include_str!("../probe/quorate_vhost.erl"),
 ];
 
+/// Comes before the loader. An error message may quote the expression, which must therefore not hold the whole word.
+const VERSION_GUARD: &str = r#"case application:get_key(rabbit, vsn) of
+    {ok, [Major, $. | _]} when Major >= $4 -> exit(list_to_atom("quorate_" ++ "unsupported"));
+    _ -> ok
+end"#;
+const UNSUPPORTED: &str = "quorate_unsupported";
+
 /// Linux limits one argument to 128 KiB. The command binds nine more to `_1` to `_9`, which leaves the sources 800 KiB.
 const ARGUMENT_BYTES: usize = 120 << 10;
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -57,14 +64,20 @@ const BOOT_POLL: Duration = Duration::from_millis(200);
 #[derive(Clone)]
 pub enum Attachment {
     Starting,
-    Attached { endpoint: Endpoint, node: String },
+    Attached {
+        endpoint: Endpoint,
+        node: String,
+    },
     Failed(String),
+    /// The node runs RabbitMQ 4 or later, for which nothing is loaded.
+    Unsupported,
 }
 
 pub async fn stay_attached(rabbitmqctl: PathBuf, state: watch::Sender<Attachment>) {
     loop {
         let problem = match load(&rabbitmqctl).await {
-            Ok(endpoint) => hold(endpoint, &state).await,
+            Ok(None) => return drop(state.send_replace(Attachment::Unsupported)),
+            Ok(Some(endpoint)) => hold(endpoint, &state).await,
             Err(problem) => problem,
         };
         if !matches!(&*state.borrow(), Attachment::Failed(known) if *known == problem) {
@@ -75,12 +88,13 @@ pub async fn stay_attached(rabbitmqctl: PathBuf, state: watch::Sender<Attachment
     }
 }
 
-async fn load(rabbitmqctl: &Path) -> Result<Endpoint, String> {
+/// None for a release that the probe is not for.
+async fn load(rabbitmqctl: &Path) -> Result<Option<Endpoint>, String> {
     let sources = MODULES.iter().map(|source| BASE64_STANDARD.encode(source)).collect::<Vec<_>>().join(",");
     let parts: Vec<_> = sources.as_bytes().chunks(ARGUMENT_BYTES).map(OsStr::from_bytes).collect();
     let names: Vec<_> = (1..=parts.len()).map(|number| format!("_{number}")).collect();
     let mut command = Command::new(rabbitmqctl);
-    command.arg("eval").arg(format!("Parts = [{}],\n{LOADER}", names.join(","))).args(parts);
+    command.arg("eval").arg(format!("{VERSION_GUARD},\nParts = [{}],\n{LOADER}", names.join(","))).args(parts);
     command.stdin(Stdio::null()).kill_on_drop(true);
     let output = time::timeout(LOAD_TIMEOUT, command.output())
         .await
@@ -89,8 +103,11 @@ async fn load(rabbitmqctl: &Path) -> Result<Endpoint, String> {
             format!("cannot run {}: {error}; add it to PATH or give --rabbitmqctl", rabbitmqctl.display())
         })?;
     let stdout = String::from_utf8_lossy(&output.stdout);
-    parse_endpoint(&stdout).ok_or_else(|| {
-        let stderr = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    if stderr.contains(UNSUPPORTED) {
+        return Ok(None);
+    }
+    parse_endpoint(&stdout).map(Some).ok_or_else(|| {
         let lines = || stderr.lines().chain(stdout.lines()).map(str::trim).filter(|line| line.len() > "Error:".len());
         let cause = lines().find(|line| line.starts_with("Error")).or(lines().next()).unwrap_or("no output");
         let cause: String = cause.split(". Please see").next().unwrap_or(cause).chars().take(200).collect();

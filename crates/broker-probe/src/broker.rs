@@ -35,9 +35,9 @@ impl Probe {
         Self { labels: Labels::start(node.clone()), node }
     }
 
-    /// Resolves with the node's name once the node has been reached.
-    pub async fn first_contact(&self) -> Option<String> {
-        self.node.first_contact().await
+    /// Resolves once the node turns out to run RabbitMQ 4 or later, after which every call fails.
+    pub async fn until_unsupported(&self) {
+        self.node.until_unsupported().await;
     }
 
     async fn order(&self, request: Value) -> Result<()> {

@@ -34,6 +34,7 @@ impl Node {
         match attachment.wait_for(|state| !matches!(state, Attachment::Starting)).await.as_deref() {
             Ok(Attachment::Attached { endpoint, node }) => Ok((endpoint.clone(), node.clone())),
             Ok(Attachment::Failed(problem)) => Err(Fault::unavailable(problem)),
+            Ok(Attachment::Unsupported) => Err(Fault::unavailable("the probe is not for this release")),
             _ => Err(Fault::unavailable("the agent is stopping")),
         }
     }
@@ -42,12 +43,8 @@ impl Node {
         Ok(self.attachment().await?.1)
     }
 
-    pub async fn first_contact(&self) -> Option<String> {
-        let mut attachment = self.attachment.clone();
-        match attachment.wait_for(|state| matches!(state, Attachment::Attached { .. })).await.as_deref() {
-            Ok(Attachment::Attached { node, .. }) => Some(node.clone()),
-            _ => None,
-        }
+    pub async fn until_unsupported(&self) {
+        _ = self.attachment.clone().wait_for(|state| matches!(state, Attachment::Unsupported)).await;
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: Value) -> Result<T> {

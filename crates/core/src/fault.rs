@@ -18,6 +18,9 @@ pub enum Fault {
     Lost(String),
     #[error("the virtual host's connection limit was changed from outside while it was fenced")]
     Unfenced,
+    /// An agent that shares the fence has to be let in.
+    #[error("the agent has no connection behind the fence")]
+    ShutOut,
     #[error("{0}")]
     Login(String),
     /// The virtual host is gone.

@@ -84,20 +84,18 @@ fn the_oldest_supported_release() {
 }
 
 #[test]
-fn with_agents_the_check_says_why_other_releases_cannot_be_migrated() -> Result<()> {
-    for (version, code) in [("3.10.8", "version-too-old"), ("4.2.5", "version-too-new")] {
-        let shape = Shape { nodes: 1, version: Some(version), ..Shape::default() };
-        Runtime::new()?.block_on(async {
-            let mut cluster = Cluster::start_brokers(&BINARIES, &shape).await?;
-            cluster.quorate_processes().try_for_each(|process| process.restart(&Launch::new()))?;
-            eventually("the check to answer", async || cluster.quorate(&["check", "--vhost", "/"]).await?.exited(3))
-                .await?
-                .says(code)?
-                .says(version)?;
-            cluster.quorate(&["migrate", "--vhost", "/", "--yes"]).await?.exited(3).map(drop)
-        })?;
-    }
-    Ok(())
+fn with_agents_the_check_says_why_an_older_release_cannot_be_migrated() -> Result<()> {
+    let (version, code) = ("3.10.8", "version-too-old");
+    let shape = Shape { nodes: 1, version: Some(version), ..Shape::default() };
+    Runtime::new()?.block_on(async {
+        let mut cluster = Cluster::start_brokers(&BINARIES, &shape).await?;
+        cluster.quorate_processes().try_for_each(|process| process.restart(&Launch::new()))?;
+        eventually("the check to answer", async || cluster.quorate(&["check", "--vhost", "/"]).await?.exited(3))
+            .await?
+            .says(code)?
+            .says(version)?;
+        cluster.quorate(&["migrate", "--vhost", "/", "--yes"]).await?.exited(3).map(drop)
+    })
 }
 
 #[test]

@@ -26,6 +26,8 @@ const HEARTBEAT: [u8; 8] = [Kind::Heartbeat as u8, 0, 0, 0, 0, 0, 0, 0xCE];
 pub struct Connection {
     /// As the management API shows it among the client's properties. No other connection has it.
     pub name: String,
+    /// At this end.
+    pub port: u16,
     shared: Shared,
     frame_max: usize,
 }
@@ -41,7 +43,7 @@ impl Connection {
         let (output, to_write) = mpsc::unbounded_channel();
         let shared = Shared::new(output, opened.channel_max);
         tokio::spawn(serve(opened.socket, shared.clone(), to_write));
-        Ok(Self { name, shared, frame_max: opened.frame_max })
+        Ok(Self { name, port: opened.port, shared, frame_max: opened.frame_max })
     }
 
     pub async fn channel(&self) -> Result<Channel, AmqpError> {

@@ -84,7 +84,8 @@ impl Endpoint {
         })
     }
 
-    pub(super) async fn connect(&self) -> Result<Box<dyn Socket>, AmqpError> {
+    /// Also gives the port at this end.
+    pub(super) async fn connect(&self) -> Result<(Box<dyn Socket>, u16), AmqpError> {
         let mut failures = Vec::new();
         for &port in &self.ports {
             match timeout(CONNECT_TIMEOUT, self.connect_to(port)).await.unwrap_or_else(|late| Err(late.into())) {
@@ -95,11 +96,12 @@ impl Endpoint {
         Err(AmqpError::Lost(format!("cannot reach {} ({}); give --amqp-url", self.host, failures.join("; "))))
     }
 
-    async fn connect_to(&self, port: u16) -> std::io::Result<Box<dyn Socket>> {
+    async fn connect_to(&self, port: u16) -> std::io::Result<(Box<dyn Socket>, u16)> {
         let socket = TcpStream::connect((self.host.as_str(), port)).await?;
         socket.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
+        let own_port = socket.local_addr()?.port();
+        let Some(tls) = &self.tls else { return Ok((Box::new(socket), own_port)) };
         let name = ServerName::try_from(self.host.clone()).map_err(std::io::Error::other)?;
-        Ok(Box::new(tls.connect(name, socket).await?))
+        Ok((Box::new(tls.connect(name, socket).await?), own_port))
     }
 }

@@ -16,13 +16,14 @@ const MIN_FRAME_BYTES: u32 = 4096;
 
 pub struct Opened {
     pub socket: Box<dyn Socket>,
+    pub port: u16,
     pub channel_max: u16,
     pub frame_max: usize,
 }
 
 /// `name` is what the management API shows of the connection.
 pub async fn open(endpoint: &Endpoint, vhost: &str, name: &str) -> Result<Opened, AmqpError> {
-    let mut socket = endpoint.connect().await?;
+    let (mut socket, port) = endpoint.connect().await?;
     exchange(&mut socket, b"AMQP\0\0\x09\x01").await?;
     let properties = [text_argument("product", "Quorate"), text_argument("connection_name", name)];
     let capabilities = ["authentication_failure_close", "consumer_cancel_notify"];
@@ -36,7 +37,7 @@ pub async fn open(endpoint: &Endpoint, vhost: &str, name: &str) -> Result<Opened
     let frame_max = if frame_max == 0 { MAX_FRAME_BYTES } else { frame_max.clamp(MIN_FRAME_BYTES, MAX_FRAME_BYTES) };
     let frames = [method::tune(channel_max, frame_max, HEARTBEAT_SECONDS), method::open_connection(vhost)];
     call(&mut socket, frames.concat()).await?;
-    Ok(Opened { socket, channel_max, frame_max: frame_max as usize })
+    Ok(Opened { socket, port, channel_max, frame_max: frame_max as usize })
 }
 
 async fn call(socket: &mut Box<dyn Socket>, mut frames: Vec<u8>) -> Result<Vec<u8>, AmqpError> {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use super::seats;
 use crate::amqp::Connection;
 use crate::management::{Management, found};
 
@@ -56,8 +57,7 @@ impl Clients {
         vhost: &str,
         own: &[&Connection],
     ) -> Result<Vec<(Listed, Option<Kind>)>> {
-        let mut listed: Vec<Listed> = management.get(&["connections"]).await?;
-        listed.retain(|connection| connection.vhost == vhost);
+        let mut listed = list(management, vhost).await?;
         let names: HashSet<_> = listed.iter().map(|connection| &connection.name).collect();
         self.kinds.retain(|name, _| names.contains(name));
         let streams = self.kinds.values().filter(|&&kind| kind == Kind::Stream).count();
@@ -80,6 +80,21 @@ impl Clients {
         }
         Ok(!others.is_empty() || suspects.iter().any(|name| !self.kinds.contains_key(name)))
     }
+}
+
+/// Other agents' connections are left out, unless a client's might pass for one.
+async fn list(management: &Management, vhost: &str) -> Result<Vec<Listed>> {
+    let mut listed: Vec<Listed> = management.get(&["connections"]).await?;
+    listed.retain(|connection| connection.vhost == vhost);
+    let ports = seats::of_others(management, vhost).await?;
+    for port in &ports {
+        let source = format!(":{port} -> ");
+        let is_from_it = |it: &Listed| it.user == management.credentials.username && it.name.contains(&source);
+        if listed.iter().filter(|it| is_from_it(it)).count() <= ports.iter().filter(|&other| other == port).count() {
+            listed.retain(|it| !is_from_it(it));
+        }
+    }
+    Ok(listed)
 }
 
 /// Returns once only `own` and those of streams are left, with the users of the others that were not Quorate's.

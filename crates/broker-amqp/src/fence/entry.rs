@@ -61,15 +61,22 @@ impl Connections {
 
 /// Whether the fence is up, with no entry under way.
 pub async fn is_shut(management: &Management, vhost: &str) -> Result<bool> {
-    Ok(settings::is_up(management, vhost).await? && Saved::find(management, vhost).await?.is_none())
+    Ok(settings::is_up(management, vhost).await? && !is_under_way(management, vhost).await?)
 }
 
-pub async fn enter(management: &Management, endpoint: &Endpoint, vhost: &str) -> Result<Entered> {
+pub async fn is_under_way(management: &Management, vhost: &str) -> Result<bool> {
+    Ok(Saved::find(management, vhost).await?.is_some())
+}
+
+pub async fn enter(management: &Management, endpoint: &Endpoint, vhost: &str, may_pass: bool) -> Result<Entered> {
     settings::default_queue_type(management, vhost).await?;
     let (earlier, is_up) = (Saved::find(management, vhost).await?, settings::is_up(management, vhost).await?);
     if earlier.is_none() && !is_up {
         let connections = Connections::open(endpoint, vhost).await.map_err(Fault::unavailable)?;
         return Ok(Entered { connections, is_breached: true, was_fenced: false });
+    }
+    if !may_pass {
+        return Err(Fault::ShutOut);
     }
     let (present, was_narrowed) = (permissions::present(management, vhost).await?, earlier.is_some());
     // The limit is raised only after the permissions are withdrawn, and they come back only after it is lowered. So if

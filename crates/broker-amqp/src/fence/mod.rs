@@ -5,4 +5,5 @@ pub mod breach;
 pub mod clients;
 pub mod entry;
 mod permissions;
+pub mod seats;
 pub mod settings;

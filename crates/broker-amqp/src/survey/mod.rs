@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use quorate_core::model::AMQP_ABILITIES;
 use quorate_core::planner;
-use quorate_proto::v1::{Inventory, NodeHealth, Queue, ScratchQueue, Vhost};
+use quorate_proto::v1::{Abilities, Inventory, NodeHealth, Queue, ScratchQueue, Vhost};
 use tokio::sync::Mutex;
 
 pub(crate) use bindings::read_bindings;
@@ -50,7 +50,8 @@ impl Survey {
         let (broker_version, login) = tokio::try_join!(api.broker_version(), login::read(api, name))?;
         // An administrator may read any virtual host, also without permissions on it.
         let is_refused = !login::is_administrator(&login);
-        let (login, abilities) = (Some(login), Some(AMQP_ABILITIES));
+        let (login, abilities) =
+            (Some(login), Some(Abilities { shares_fence: api.agent_of().is_some(), ..AMQP_ABILITIES }));
         if is_refused {
             let vhost = Some(Vhost { name: name.into(), ..Vhost::default() });
             return Ok(Inventory {

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::context::Run;
 use super::planning::Planner;
-use super::{audit, fence, fencing, moves, planning, snapshots};
+use super::{audit, entry, fence, fencing, moves, planning, snapshots};
 use crate::cluster::Agent;
 use crate::failpoints::crash_at;
 
@@ -38,6 +38,7 @@ pub async fn drive(run: &Run<'_>, planner: &Planner<'_>, deadline: Duration) -> 
 
 async fn perform(run: &Run<'_>, planner: &Planner<'_>) {
     run.journal.commit_all().await;
+    entry::gather(run).await;
     loop {
         match run.log.read(decide::next) {
             Action::Prepare => planning::prepare(run, planner).await,

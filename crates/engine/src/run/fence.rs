@@ -1,7 +1,5 @@
 //! Raises, mends and lifts the fence.
 
-use std::time::Duration;
-
 use quorate_core::Fault;
 use quorate_core::journal::{Direction, RunState};
 use quorate_core::model::halted;
@@ -10,11 +8,11 @@ use quorate_proto::v1::fence_change::Action;
 use quorate_proto::v1::{KeepAlive, Marker};
 
 use super::context::Run;
+use super::entry;
 use crate::failpoints::crash_at;
 
-const FENCE_TIMEOUT: Duration = Duration::from_secs(120);
-
 pub async fn refuse_clients(run: &Run<'_>) {
+    entry::gather(run).await;
     change(run, Action::Refuse(true)).await;
 }
 
@@ -64,13 +62,10 @@ pub async fn reopen(run: &Run<'_>) {
 }
 
 async fn change(run: &Run<'_>, action: Action) {
-    let change = &run.log.read(|state| state.fence_change(action));
-    run.ask_any(|agent| async move {
-        match agent.within(FENCE_TIMEOUT, agent.executor.change_fence(run.authority, change)).await {
-            // The next plan or step finds the virtual host gone too, and ends the run.
-            Err(Fault::NotFound(_)) => Ok(()),
-            outcome => outcome,
-        }
-    })
-    .await;
+    let action = &action;
+    let tell = |agent| async move {
+        let _at_work = run.at_work.read().await;
+        entry::tell(run, agent, action.clone()).await.map(|()| agent)
+    };
+    entry::tell_the_others(run, run.ask_any(tell).await, action).await;
 }

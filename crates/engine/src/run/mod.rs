@@ -3,6 +3,7 @@
 mod audit;
 mod context;
 mod driver;
+mod entry;
 mod fence;
 mod fencing;
 mod log;

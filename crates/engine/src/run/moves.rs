@@ -87,8 +87,10 @@ impl Schedule<'_> {
         });
         // Depths are read one by one, so a message can hide from one reading by moving during it.
         for _ in 0..2 {
-            let find =
-                self.run.ask_any(|agent| agent.within(BACKLOGS_TIMEOUT, agent.executor.find_backlogs(vhost, queues)));
+            let find = self.run.ask_any(|agent| async {
+                let _at_work = self.run.at_work.read().await;
+                agent.within(BACKLOGS_TIMEOUT, agent.executor.find_backlogs(vhost, queues)).await
+            });
             let backlogs = find.await;
             for queue in &backlogs {
                 if let Ok(outcome) = steps::admit(log, queue, Kind::Stale("dead letters arrived".into())) {

@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::context::Run;
-use super::fence;
 use super::log::RunLog;
+use super::{entry, fence};
 use crate::cluster::Agent;
 use crate::executor::Executor;
 use crate::failpoints::crash_at;
@@ -33,6 +33,7 @@ pub(super) async fn take(run: &Run<'_>, queue: &str, step: Step) {
 }
 
 async fn try_step(run: &Run<'_>, queue: &str, step: Step) -> Result<Kind> {
+    let at_work = run.at_work.read().await;
     if let Some(reason) = run.log.read(|state| reason_to_give_up(state, queue)) {
         return Ok(Kind::Refused(reason));
     }
@@ -44,7 +45,10 @@ async fn try_step(run: &Run<'_>, queue: &str, step: Step) -> Result<Kind> {
 
     let agent = agent_for(run, &task).await?;
     let outcome = call(run.log, &*agent.executor, run.authority, &task).await.map_err(|fault| agent.blame(fault));
-    drop(trust);
+    drop((trust, at_work));
+    if outcome == Err(Fault::ShutOut) {
+        entry::let_in(run, agent).await;
+    }
     if outcome == Err(Fault::Unfenced) {
         fence::mend(run).await;
     }
@@ -85,10 +89,12 @@ pub fn record(log: &RunLog, queue: &str, outcome: Kind) {
 }
 
 /// A run waits for the agent that the plan names until it is halted or interrupted, or the queue is being put back. A
-/// release stays there even then, with the ledger that gives its position.
+/// release stays there even then, with the ledger that gives its position. So does any step where the fence is shared,
+/// since no agent can then end another's channels.
 async fn agent_for<'a>(run: &Run<'a>, task: &Task) -> Result<&'a Agent> {
     let mut nodes = task.preferred_nodes();
-    if task.step != Step::Release && (task.is_restoring() || run.log.read(RunState::is_winding_down)) {
+    let may_move = task.step != Step::Release && !entry::is_shared(run);
+    if may_move && (task.is_restoring() || run.log.read(RunState::is_winding_down)) {
         let answering: Vec<_> = run.agents.journals().await.into_iter().map(|(agent, _)| agent.node()).collect();
         nodes.sort_by_key(|&node| !answering.contains(node));
     }

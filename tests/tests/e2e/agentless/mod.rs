@@ -6,5 +6,6 @@ mod contract;
 mod crashes;
 mod migration;
 mod network;
+mod no_probe;
 mod scene;
 mod survey;
