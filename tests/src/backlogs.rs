@@ -91,9 +91,10 @@ impl Backlogs {
         .await
     }
 
-    /// Makes the present topology the expected one.
+    /// Makes the present topology the expected one, less whatever a run that is under way has made for itself.
     pub async fn note_topology(&mut self) -> Result<()> {
         self.topology = self.host.topology().await?;
+        self.topology.retain(|line| !line.contains("quorate.") && !line.contains("tmp_"));
         Ok(())
     }
 

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use crate::amqp::Endpoint;
+use crate::fence::{entry, seats};
 use crate::fence::settings::{self, MAX_CONNECTIONS, MAX_QUEUES};
-use crate::fence::{breach, clients, entry, seats};
 use crate::management::{Management, found};
 use crate::names;
 use crate::session::Session;
@@ -112,8 +112,7 @@ impl Adapter {
     async fn close_clients(&self, vhost: &str) -> Result<()> {
         let session = self.session(vhost).await?;
         let mut latest = session.views.change().await;
-        clients::close_all_but(&self.management, vhost, &session.connections.all()).await?;
-        breach::clear(&self.management, vhost).await?;
+        entry::clear_out(&self.management, vhost, &session.connections).await?;
         latest.fence = FenceState::Cleared;
         Ok(())
     }

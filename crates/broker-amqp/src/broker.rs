@@ -104,8 +104,9 @@ impl Broker for NodeHandle {
         labels::write(&*self.adapter.session(at.vhost).await?, at, label, counted).await
     }
 
-    /// They cannot be reached from outside. One that is in the way makes the declaration fail.
-    async fn remove_orphans(&self, _: Place<'_>) -> Result<()> {
+    /// They cannot be reached from outside. But those of a queue that was just deleted are about to end by themselves.
+    async fn remove_orphans(&self, at: Place<'_>) -> Result<()> {
+        self.adapter.session(at.vhost).await?.until_members_have_ended(at.queue).await;
         Ok(())
     }
 

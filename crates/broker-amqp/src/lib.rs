@@ -9,6 +9,7 @@ mod directory;
 mod fence;
 mod labels;
 mod management;
+mod members;
 mod messages;
 mod names;
 mod observe;

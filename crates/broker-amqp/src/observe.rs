@@ -1,12 +1,10 @@
 //! One queue's state, from the management API and, where that would lag, from AMQP.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use futures::future::{try_join, try_join_all};
 use quorate_core::{Fault, Observation, Result};
 use quorate_engine::broker::{Look, Place};
-use quorate_proto::v1::Queue;
 use serde::de::IgnoredAny;
 
 use crate::amqp::AmqpError;
@@ -14,12 +12,11 @@ use crate::management::found;
 use crate::session::Session;
 use crate::survey::{read_bindings, read_queue};
 use crate::topology::require_copyable;
-use crate::view::{self, Node, View};
-use crate::{depth, labels, names};
+use crate::{depth, labels, members, names};
 
 /// The broker's default. The management API does not show the setting.
-const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
-const SECOND_LOOK: Duration = Duration::from_millis(1500);
+/// The management API does not show this either. Assuming a short one costs only a few more acknowledgements.
+const CONSUMER_TIMEOUT_MS: u64 = 2000;
 
 pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> {
     let (Session { management, .. }, at) = (session, look.at);
@@ -44,10 +41,13 @@ pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> 
         (None, _) => require_missing(session, at).await?,
         (Some((mut queue, online)), (_, label)) => {
             if queue.r#type == "quorum" {
-                if !absent_members(&queue, &online, &view.nodes).is_empty() {
-                    seen.absent_members = still_absent(session, at, &view).await?;
+                seen.absent_members = members::absent(management, at, &view, &queue, &online).await?;
+                let may_be_half_made = label.is_empty() && !session.memory().declared.contains(at.queue);
+                if may_be_half_made && members::were_never_led(management, at).await? {
+                    seen.absent_members = queue.replicas.iter().chain([&queue.leader]).cloned().collect();
                 }
-                let has_leader = online.contains(&queue.leader) && 2 * online.len() > queue.replicas.len() + 1;
+                let is_there = |node: &String| online.contains(node) && !seen.absent_members.contains(node);
+                let has_leader = is_there(&queue.leader) && 2 * online.len() > queue.replicas.len() + 1;
                 queue.depth = if has_leader { depth::of_quorum(session, look, &queue, &seen).await? } else { None };
             }
             let ledger = look.ledger.as_ref().and_then(|name| session.memory().ledgers.get(name).cloned());
@@ -61,23 +61,6 @@ pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> 
     }
     // Getting back in changes the fence, so nothing that was read meanwhile counts.
     session.connections.require_open().map(|()| seen)
-}
-
-/// The running nodes that lack their member.
-fn absent_members(queue: &Queue, online: &[String], nodes: &[Node]) -> Vec<String> {
-    let is_member = |node: &String| *node == queue.leader || queue.replicas.contains(node);
-    let running = nodes.iter().filter(|node| node.running).map(|node| &node.name);
-    running.filter(|node| is_member(node) && !online.contains(node)).cloned().collect()
-}
-
-/// A second look rules out a node that has only just stopped, and a member that is being restarted.
-async fn still_absent(Session { management, .. }: &Session, at: Place<'_>, view: &View) -> Result<Vec<String>> {
-    tokio::time::sleep(SECOND_LOOK).await;
-    let before = view::nodes(management).await?;
-    let queue = read_queue(management, at.vhost, at.queue, &view.policies).await?;
-    let mut nodes = view::nodes(management).await?;
-    nodes.retain(|node| before.iter().any(|earlier| earlier.name == node.name && earlier.running));
-    Ok(queue.map_or(Vec::new(), |(queue, online)| absent_members(&queue, &online, &nodes)))
 }
 
 /// The management API does not know a durable queue whose node is down either.

@@ -15,6 +15,8 @@ use crate::view::Views;
 
 /// The broker saves a new quorum queue's members within half a second, and nothing can make it do so sooner.
 const SAVED_AFTER: Duration = Duration::from_millis(1200);
+/// A deleted quorum queue's followers outlast the reply, and a new queue of its name gets no member where one still runs.
+const ENDED_AFTER: Duration = Duration::from_millis(1500);
 
 pub struct Session {
     pub management: Arc<Management>,
@@ -35,6 +37,10 @@ pub struct Memory {
     pub unplugged: HashSet<String>,
     /// The queues that were last seen with a binding that could not be made again.
     pub irreplaceable: HashMap<String, Fault>,
+    /// The queues whose declaration is known to have been carried through.
+    pub declared: HashSet<String>,
+    /// When each queue was deleted that may have been a quorum queue.
+    pub deleted_at: HashMap<String, Instant>,
     /// By when each queue that was declared is saved, any other queue, and everything.
     saved_at: HashMap<String, Instant>,
     others_saved_at: Instant,
@@ -51,6 +57,8 @@ impl Session {
             settled: HashSet::new(),
             unplugged: HashSet::new(),
             irreplaceable: HashMap::new(),
+            declared: HashSet::new(),
+            deleted_at: HashMap::new(),
             saved_at: HashMap::new(),
             others_saved_at,
             all_saved_at: others_saved_at,
@@ -81,9 +89,11 @@ impl Session {
         join_all(self.connections.all().map(Connection::close)).await;
     }
 
-    pub fn note_declaration(&self, queue: &str) {
+    pub fn note_declaration(&self, queue: &str, is_whole: bool) {
         self.note_binding();
-        self.memory().saved_at.insert(queue.into(), Instant::now() + SAVED_AFTER);
+        let mut memory = self.memory();
+        memory.saved_at.insert(queue.into(), Instant::now() + SAVED_AFTER);
+        memory.declared.extend(is_whole.then(|| queue.into()));
     }
 
     pub fn note_binding(&self) {
@@ -97,6 +107,13 @@ impl Session {
             memory.saved_at.get(queue).copied().unwrap_or(memory.others_saved_at)
         };
         sleep_until(saved_at).await;
+    }
+
+    pub async fn until_members_have_ended(&self, queue: &str) {
+        let deleted_at = self.memory().deleted_at.get(queue).copied();
+        if let Some(deleted_at) = deleted_at {
+            sleep_until(deleted_at + ENDED_AFTER).await;
+        }
     }
 
     pub async fn until_all_is_saved(&self) {

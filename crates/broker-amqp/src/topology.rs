@@ -11,6 +11,7 @@ use quorate_engine::stage::record;
 use quorate_proto::v1::value::Kind;
 use quorate_proto::v1::{Argument, Binding, Declaration};
 use serde_json::{Map, Value, json};
+use tokio::time::Instant;
 
 use crate::amqp::{AmqpError, Channel, method};
 use crate::management::ApiError;
@@ -73,7 +74,8 @@ impl broker::Channel for QueueChannel {
         let body = json!({"durable": durable, "auto_delete": auto_delete, "arguments": arguments, "node": node});
         for tries in 1.. {
             let outcome = session.management.put(&["queues", &session.vhost, queue], &body).await;
-            session.note_declaration(queue);
+            // One that failed may have been left half made, or may yet be saved.
+            session.note_declaration(queue, outcome.is_ok());
             let why = match outcome {
                 Ok(()) => break,
                 Err(ApiError::Rejected(why)) => why,
@@ -102,6 +104,8 @@ impl broker::Channel for QueueChannel {
             other => other?,
         }
         let mut memory = self.session.memory();
+        memory.deleted_at.extend((!if_empty).then(|| (self.queue.clone(), Instant::now())));
+        memory.declared.remove(&self.queue);
         memory.settled.insert(self.queue.clone());
         memory.unplugged.insert(self.queue.clone());
         Ok(())

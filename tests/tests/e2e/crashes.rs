@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use quorate_core::model::RunRules;
 use quorate_engine::failpoints::{AGENT, COORDINATOR};
-use quorate_tests::{Cluster, Launch, Process};
+use quorate_tests::{Cluster, Launch, Process, without_agents};
 
 use crate::runner::shared;
 use crate::support::STAGES;
@@ -35,7 +35,9 @@ fn the_coordinator_at_every_failpoint() {
 
 #[test]
 fn the_agents_at_every_failpoint() {
-    let failpoints = [&AGENT[..], &["agent.drain.acknowledged"]].concat();
+    let mut failpoints = [&AGENT[..], &["agent.drain.acknowledged"]].concat();
+    // Only the probe has this one.
+    failpoints.retain(|&failpoint| !without_agents() || failpoint != "agent.channel.opening");
     for staging in STAGES {
         shared(async |cluster| crash_at_each(cluster, &failpoints, staging).await);
     }

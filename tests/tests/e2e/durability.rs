@@ -32,10 +32,12 @@ async fn withhold_confirms(cluster: &Cluster, host: &Vhost, failpoint: &str) -> 
 fn the_source_stays_until_the_temporary_queue_has_confirmed() {
     shared(async |cluster| {
         let (agents, options) = (hold_at("agent.drain.chunk"), ["--staging", "queue"]);
-        let backlogs = begin(cluster, &small_budget(), &agents, &[WITHIN_BUDGET], &options).await?;
+        let backlogs = begin(cluster, &Launch::new(), &agents, &[WITHIN_BUDGET], &options).await?;
         let temporary = withhold_confirms(cluster, &backlogs.host, "agent.drain.chunk").await?;
         let source = backlogs.host.queue("queue-0").await?;
-        assert!(source["type"] == "classic" && source["messages"] == WITHIN_BUDGET.0, "{source}");
+        // Without agents it is consumed, and the first few messages have been confirmed.
+        let least = if without_agents() { WITHIN_BUDGET.0 * 3 / 4 } else { WITHIN_BUDGET.0 };
+        assert!(source["type"] == "classic" && source["messages"].as_u64() >= Some(least as u64), "{source}");
 
         with_leader(cluster, &backlogs.host, &temporary, "sys:resume(Leader)").await?;
         completes(cluster, &backlogs).await.map(drop)

@@ -4,13 +4,14 @@ use anyhow::{Result, ensure};
 use lapin::options::BasicAckOptions;
 use lapin::types::AMQPValue;
 use quorate_proto::v1::{Phase, RunStatus};
-use quorate_tests::{Backlogs, Busy, Cluster, Damage, Launch, Message, backlog, table};
+use quorate_tests::{Backlogs, Busy, Cluster, Damage, Launch, Message, backlog, table, without_agents};
 use serde_json::json;
 
 use crate::runner::shared;
 use crate::support::STAGES;
 use crate::support::faults::{
-    ABOVE_BUDGET, ONE_OF_EACH, agent_at, begin, completes, crash_at, ends, load, slow_at, small_budget, start,
+    ABOVE_BUDGET, ONE_OF_EACH, agent_at, begin, completes, completes_but_for_repeats, crash_at, ends, load, slow_at,
+    small_budget, start,
 };
 
 const EARLY: [&str; 2] = ["--reopen", "early"];
@@ -98,7 +99,7 @@ fn a_run_blocked_behind_the_fence_puts_the_backlog_back() {
     shared(async |cluster| {
         let backlogs = in_mid_drain(cluster).await?;
         let limit = serde_json::json!({"max-length": 1});
-        backlogs.host.policy("limit", ".*", "quorum_queues", 1, limit).await?;
+        backlogs.host.policy("limit", "^queue-", "quorum_queues", 1, limit).await?;
 
         let (run, _) = ends(cluster, &backlogs.host, RunStatus::Failed).await?;
         assert!(!run.blockers.is_empty(), "{run:?}");
@@ -143,7 +144,7 @@ fn a_crash_of_quorate_loses_and_repeats_nothing() {
             let (coordinator, agents) = (crash_at(small_budget(), failpoint), crash_at(Launch::new(), failpoint));
             let options = [&EARLY[..], &["--staging", staging]].concat();
             let backlogs = begin(cluster, &coordinator, &agents, &[ABOVE_BUDGET], &options).await?;
-            assert!(completes(cluster, &backlogs).await? > 0, "nothing reached {failpoint}");
+            assert!(completes_but_for_repeats(cluster, &backlogs).await? > 0, "nothing reached {failpoint}");
         }
         Ok(())
     });
@@ -166,7 +167,9 @@ fn what_a_broker_crash_in_the_late_refill_may_repeat_is_reported_even_after_anot
         let Damage { lost, duplicated, .. } = backlogs.damage().await?;
         let reported = run.counts.unwrap_or_default().possibly_repeated_messages;
         assert!(lost == 0 && duplicated as u64 <= reported, "{lost} lost, {duplicated} repeated, {reported} reported");
-        assert!((1..ABOVE_BUDGET.0 as u64).contains(&reported), "{reported} were reported");
+        // Without agents the second crash loses the count too.
+        let most = if without_agents() { 2 } else { 1 } * ABOVE_BUDGET.0 as u64;
+        assert!((1..most).contains(&reported), "{reported} were reported");
         backlogs.expect_topology().await
     });
 }

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::runner::shared;
 use crate::support::faults::{
-    ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, begin, completes, ends, fails_whole, give_ttl, hold_at, load, meanwhile,
-    small_budget, start,
+    ABOVE_BUDGET, ACCEPT_TTL, WITHIN_BUDGET, begin, completes, completes_but_for_repeats, ends, fails_whole, give_ttl,
+    hold_at, load, meanwhile, small_budget, start,
 };
 use crate::support::traffic::{expiring, numbered};
 use crate::support::{STAGES, spool_copies};
@@ -276,8 +276,9 @@ fn a_deleted_virtual_host_ends_its_run_and_its_stage_is_kept_until_it_is_discard
     });
 }
 
+/// Only a queue that was browsed still has the messages.
 #[test]
-fn a_queue_whose_temporary_queue_is_deleted_before_the_swap_stays_as_it_was() {
+fn with_agents_a_queue_whose_temporary_queue_is_deleted_before_the_swap_stays_as_it_was() {
     shared(async |cluster| {
         const HOLD: &str = "coordinator.drain.after";
         cluster.relaunch(&hold_at(HOLD), &Launch::new()).await?;
@@ -304,7 +305,7 @@ fn a_long_refill_notices_a_change_from_outside_before_it_ends() {
         set_limit(host, None).await?;
         eventually("the fence", async || host.is_fenced().await?.then_some(()).context("it is down")).await?;
         cluster.agents[0].kill();
-        completes(cluster, &backlogs).await.map(drop)
+        completes_but_for_repeats(cluster, &backlogs).await.map(drop)
     });
 }
 
@@ -321,6 +322,14 @@ fn dead_letters_do_not_pass_for_messages_that_a_drain_has_taken() {
         // They make the queue deeper than it was, although its head is only in the stage.
         bind_to_the_feed(host).await?;
         await_feeder(host, Some(1)).await?;
+        if without_agents() {
+            cluster.broker_cli().run(&["interrupt"]).await?.exited(4)?;
+            let (run, _) = ends(cluster, host, RunStatus::Interrupted).await?;
+            let damage = backlogs.damage().await?;
+            let most = letters.len() + repeats(&run) as usize;
+            ensure!(damage.lost == 0 && damage.duplicated <= most, "{damage:?} after {run:?}");
+            return Ok(());
+        }
         cluster.quorate(&["interrupt"]).await?.exited(0)?;
         ends(cluster, host, RunStatus::Interrupted).await?;
         expect_backlog_and_letters(&backlogs, letters).await

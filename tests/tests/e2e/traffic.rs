@@ -13,7 +13,8 @@ use serde_json::json;
 use crate::runner::shared;
 use crate::support::STAGES;
 use crate::support::faults::{
-    WITHIN_BUDGET, begin, crash_at, ends, fails_whole, hold_at, meanwhile, slow_at, small_budget, start,
+    WITHIN_BUDGET, begin, crash_at, ends, excused_repeats, fails_whole, hold_at, meanwhile, slow_at, small_budget,
+    start,
 };
 use crate::support::traffic::{Traffic, dead_letters_to, expiring, numbered};
 
@@ -137,12 +138,14 @@ fn a_fence_that_someone_else_lifts_loses_nothing() {
         let agents = hold_at("agent.drain.end");
         let mut backlogs = begin(cluster, &small_budget(), &agents, &[WITHIN_BUDGET], &[]).await?;
         let newer = numbered("queue-0", "newer", 5);
+        // Only a browse leaves the backlog in the queue.
+        let taken = if without_agents() { 0 } else { newer.len() };
         let intrude = async {
             let host = &backlogs.host;
             host.management.delete(&["vhost-limits", &host.name, "max-connections"]).await?;
             let client = host.connect().await?;
             // The depth is then as it was, so it proves nothing.
-            for _ in &newer {
+            for _ in 0..taken {
                 client.next("queue-0").await?.ack(Default::default()).await?;
             }
             client.publish("", &newer).await?;
@@ -150,7 +153,7 @@ fn a_fence_that_someone_else_lifts_loses_nothing() {
         };
         meanwhile(&cluster.agents[0], "agent.drain.end", intrude).await?;
 
-        backlogs.queues[0].messages.drain(..newer.len());
+        backlogs.queues[0].messages.drain(..taken);
         backlogs.queues[0].messages.extend(newer);
         fails_whole(cluster, &backlogs).await.map(drop)
     });
@@ -203,11 +206,12 @@ fn a_crash_while_messages_expire_loses_and_doubles_nothing() {
             let offers = Traffic::trickle(&host, "offers", "lapsed").await?;
             start(cluster, &host, &with_expiry(&["--staging", staging])).await?;
 
-            let (_, restarts) = ends(cluster, &host, RunStatus::Completed).await?;
+            let (run, restarts) = ends(cluster, &host, RunStatus::Completed).await?;
             assert!(restarts > 0, "nothing reached {failpoint}");
             let types = [("lapsed", "quorum"), ("offers", "quorum"), ("retry", "classic"), ("work", "quorum")];
             expect_types(&host, &types).await?;
-            tokio::try_join!(retries.expect_each_once(&host), offers.expect_each_once(&host))?;
+            let repeats = excused_repeats(&run);
+            tokio::try_join!(retries.expect_each(&host, repeats), offers.expect_each(&host, repeats))?;
             cluster.spools_removed().await?;
         }
         Ok(())

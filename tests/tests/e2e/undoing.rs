@@ -86,14 +86,13 @@ fn a_refused_quorum_queue_is_rebuilt_as_the_classic_queue() {
     });
 }
 
-/// A run that fails at the queue of the second node, after which clients carry on.
+/// A run that fails at one queue, after which clients carry on.
 async fn fail_one_queue(cluster: &mut Cluster) -> Result<Backlogs> {
-    arm_one(cluster, &small_budget(), 1, &refusing()).await?;
+    arm_one(cluster, &small_budget(), 1, &Launch::new().failpoint("agent.swap.refuse", "1*return")).await?;
     let mut backlogs = load(cluster, &ONE_OF_EACH).await?;
     start(cluster, &backlogs.host, &[]).await?;
     ends(cluster, &backlogs.host, RunStatus::Failed).await?;
-    let queues = backlogs.host.queues().await?;
-    assert_eq!(queues.values().map(|queue| &queue["type"]).collect::<Vec<_>>(), ["quorum", "classic", "quorum"]);
+    assert_eq!((backlogs.count("quorum").await?, backlogs.count("classic").await?), (2, 1));
 
     use_the_queues(&mut backlogs).await?;
     backlogs.host.synchronised().await?;

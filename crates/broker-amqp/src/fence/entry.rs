@@ -4,14 +4,14 @@
 
 use std::time::Duration;
 
-use futures::future::try_join3;
+use futures::future::{try_join, try_join3};
 use quorate_core::{Fault, Result};
 use quorate_engine::failpoints::crash_at;
 use serde::Deserialize;
 use tokio::time::sleep;
 
-use super::breach;
 use super::clients::close_all_but;
+use super::notes::Note;
 use super::permissions::{self, Permission, Saved};
 use super::settings::{self, MAX_CONNECTIONS};
 use crate::amqp::{AmqpError, Connection, Endpoint};
@@ -83,8 +83,9 @@ pub async fn enter(management: &Management, endpoint: &Endpoint, vhost: &str, ma
     // they are still withdrawn, none of the broker's own users has done anything, however long the limit was raised.
     let was_sealed =
         is_up || (present.iter().all(Permission::allows_nothing) && knows_only_its_own_users(management).await?);
-    let note_unless = async |is_sound| if is_sound { Ok(()) } else { breach::note(management, vhost).await };
-    note_unless(was_sealed).await?;
+    let note_unless = async |is_sound| if is_sound { Ok(()) } else { Note::Breach.make(management, vhost).await };
+    // One of those could come and go unseen, and a depth that it had changed would then skip a message.
+    note_unless(was_sealed && !Note::Outsiders.exists(management, vhost).await?).await?;
     let saved = Saved::store(management, vhost, earlier, present).await?;
     crash_at("entry.saved");
     saved.withdraw(management).await?;
@@ -109,7 +110,19 @@ pub async fn enter(management: &Management, endpoint: &Endpoint, vhost: &str, ma
     note_unless(got_in.iter().all(is_harmless)).await?;
     crash_at("entry.closed");
     saved.give_back(management).await?;
-    Ok(Entered { connections, is_breached: breach::is_noted(management, vhost).await?, was_fenced: true })
+    Ok(Entered { connections, is_breached: Note::Breach.exists(management, vhost).await?, was_fenced: true })
+}
+
+/// Closes the clients behind a fence that is up.
+pub async fn clear_out(management: &Management, vhost: &str, own: &Connections) -> Result<()> {
+    let users = close_all_but(management, vhost, &own.all()).await?;
+    if !users.is_empty() && !knows_only_its_own_users(management).await? {
+        let present = permissions::present(management, vhost).await?;
+        if users.iter().any(|user| present.iter().all(|permission| permission.user != *user)) {
+            Note::Outsiders.make(management, vhost).await?;
+        }
+    }
+    Ok(Note::Breach.clear(management, vhost).await?)
 }
 
 /// Whether no node runs a plugin that lets in users of its own, or that remembers permissions.
@@ -141,7 +154,7 @@ async fn connect(endpoint: &Endpoint, vhost: &str) -> Result<Connections> {
 
 /// Ends an entry that was cut short, so that lifting the fence lets the clients back in.
 pub async fn undo(management: &Management, vhost: &str, vhost_exists: bool) -> Result<()> {
-    breach::clear(management, vhost).await?;
+    try_join(Note::Breach.clear(management, vhost), Note::Outsiders.clear(management, vhost)).await?;
     match Saved::find(management, vhost).await? {
         Some(saved) if vhost_exists => saved.give_back(management).await,
         Some(saved) => saved.discard(management).await,

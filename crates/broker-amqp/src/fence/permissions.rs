@@ -16,7 +16,7 @@ const NOTHING: &str = "^$";
 
 #[derive(Deserialize, Serialize)]
 pub struct Permission {
-    user: String,
+    pub user: String,
     configure: String,
     write: String,
     read: String,

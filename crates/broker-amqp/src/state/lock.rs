@@ -54,7 +54,13 @@ impl Lock {
         management.put(&["permissions", WORKING_VHOST, &management.credentials.username], &rights).await?;
 
         let unreachable = |error: AmqpError| Reason::BrokerUnreachable.because(error);
-        let connection = Connection::open(endpoint, WORKING_VHOST).await.map_err(unreachable)?;
+        let opened = Connection::open(endpoint, WORKING_VHOST).await;
+        // The broker leaves it so if the command that was making it died.
+        let is_down = matches!(&opened, Err(AmqpError::Closed { text, .. }) if text.ends_with("is down"));
+        if is_down && !Self::is_held(management).await? {
+            remove_vhost(management).await?;
+        }
+        let connection = opened.map_err(unreachable)?;
         let declared = async { connection.channel().await?.call(method::declare_exclusive(QUEUE)).await }.await;
         let Err(error) = declared else { return Ok(Some(Self { management: management.clone(), connection })) };
         connection.close().await;
@@ -80,13 +86,21 @@ impl Lock {
         self.connection.close().await;
     }
 
-    /// Deletes the virtual host with the lock in it, unless an operator made it.
+    /// Deletes the virtual host with the lock in it.
     pub async fn release(self) -> Result<(), ApiError> {
-        if self.connection.is_open() && description(&self.management).await?.as_deref() == Some(WORKING_DESCRIPTION) {
-            self.management.delete(&["vhosts", WORKING_VHOST]).await?;
+        if self.connection.is_open() {
+            remove_vhost(&self.management).await?;
         }
         self.abandon().await;
         Ok(())
+    }
+}
+
+/// Unless an operator made it.
+async fn remove_vhost(management: &Management) -> Result<(), ApiError> {
+    match description(management).await?.as_deref() {
+        Some(WORKING_DESCRIPTION) => management.delete(&["vhosts", WORKING_VHOST]).await,
+        _ => Ok(()),
     }
 }
 

@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 use super::scene::{self, MIGRATOR, SHOP, Scene, ends_with};
 use crate::runner::shared;
-use crate::support::faults::{ABOVE_BUDGET, ONE_OF_EACH, WITHIN_BUDGET, crash_at, load};
+use crate::support::faults::{ABOVE_BUDGET, EMPTY, ONE_OF_EACH, WITHIN_BUDGET, crash_at, load, with_leader};
 
-/// One run passes them all. The run of every test without agents has each failpoint by itself.
+/// One run passes them all. With `QUORATE_TEST_WITHOUT_AGENTS`, the other `crashes` gives each failpoint a run.
 #[test]
 fn at_one_point_after_another_with_the_state_directory_lost() {
     shared(async |cluster| {
@@ -130,6 +130,40 @@ fn permissions_that_an_operator_gives_back_while_the_limit_is_raised_count_as_a_
         let damage = scene.backlogs.damage().await?;
         ensure!(damage.lost == 0 && damage.duplicated <= scene::possibly_repeated(&run)?, "{damage:?}");
         Ok(())
+    });
+}
+
+#[test]
+fn as_a_declaration_has_started_the_members_and_no_election() {
+    shared(async |cluster| {
+        let scene = Scene::load(cluster, &[WITHIN_BUDGET]).await?;
+        ends_with(&mut scene.migrate(cluster, &[], &crash_at(Launch::new(), "agent.swap.declared"))?, None).await?;
+        let start_afresh = r#"{Name, _} = Leader,
+            Members = [{Name, Node} || Node <- [node() | nodes()]],
+            [ok = ra:force_delete_server(quorum_queues, Member) || Member <- Members],
+            Machine = {module, rabbit_fifo, #{name => Name, queue_resource => amqqueue:get_name(Queue)}},
+            Id = ra:new_uid(<<"afresh">>),
+            Shared = #{cluster_name => Name, uid => Id, log_init_args => #{uid => Id}, machine => Machine},
+            [ok = ra:start_server(quorum_queues, Shared#{id => It, initial_members => Members}) || It <- Members]"#;
+        with_leader(cluster, &scene.backlogs.host, "queue-0", start_afresh).await?;
+        ends_with(&mut scene.start(cluster, "second", &["resume"], &Launch::new())?, Some(0)).await?;
+        scene.expect("quorum").await
+    });
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn in_the_middle_of_two_thousand_queues() {
+    shared(async |cluster| {
+        let mut sizes = [EMPTY; 2000];
+        sizes.iter_mut().step_by(20).for_each(|size| *size = (3, 64));
+        let scene = Scene::load(cluster, &sizes).await?;
+        let halfway = Launch::new().failpoint("agent.swap.deleted", "1000*off->return");
+        ends_with(&mut scene.migrate(cluster, &[], &halfway)?, None).await?;
+        ends_with(&mut scene.start(cluster, "second", &["resume"], &Launch::new())?, Some(0)).await?;
+        let parameters = cluster.management().list(&["global-parameters"]).await?;
+        eprintln!("the journals have {} bytes", parameters.iter().map(|it| it.to_string().len()).sum::<usize>());
+        scene.expect("quorum").await
     });
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use quorate_core::model::RunRules;
 use quorate_proto::v1::{Run, RunStatus};
-use quorate_tests::{Backlogs, Cluster, Launch, Process, Vhost, eventually};
+use quorate_tests::{Backlogs, Cluster, Launch, Process, Vhost, eventually, without_agents};
 
 /// Three chunks, of which nothing is acknowledged before the swap.
 pub const WITHIN_BUDGET: (usize, usize) = (190, 4096);
@@ -147,6 +147,24 @@ pub async fn completes(cluster: &mut Cluster, backlogs: &Backlogs) -> Result<usi
     let (_, restarts) = ends(cluster, &backlogs.host, RunStatus::Completed).await?;
     backlogs.expect("quorum").await?;
     cluster.spools_removed().await?;
+    Ok(restarts)
+}
+
+/// How many repeats a run may have made after Quorate died with depths that could not give its position: none with
+/// agents, whose counts the broker keeps, and otherwise as many as it reports.
+pub fn excused_repeats(run: &Run) -> usize {
+    if without_agents() { run.counts.unwrap_or_default().possibly_repeated_messages as usize } else { 0 }
+}
+
+/// As [`completes`], but for the [`excused_repeats`].
+pub async fn completes_but_for_repeats(cluster: &mut Cluster, backlogs: &Backlogs) -> Result<usize> {
+    let (run, restarts) = ends(cluster, &backlogs.host, RunStatus::Completed).await?;
+    if excused_repeats(&run) == 0 {
+        return completes(cluster, backlogs).await.map(|_| restarts);
+    }
+    backlogs.expect_topology().await?;
+    let damage = backlogs.damage().await?;
+    ensure!(damage.lost == 0 && damage.duplicated <= excused_repeats(&run), "{damage:?} after {run:?}");
     Ok(restarts)
 }
 

@@ -61,6 +61,11 @@ impl Traffic {
 
     /// Empties the queues, and fails unless each message was in one of them, once.
     pub async fn expect_each_once(&self, host: &Vhost) -> Result<()> {
+        self.expect_each(host, 0).await
+    }
+
+    /// The same, but for so many repeats.
+    pub async fn expect_each(&self, host: &Vhost, repeats: usize) -> Result<()> {
         let found = self.collect(host).await?;
         let bodies = |messages: &[Message]| -> Vec<_> {
             messages.iter().map(|message| Message::new("", message.body.clone())).collect()
@@ -68,7 +73,12 @@ impl Traffic {
         let Damage { duplicated, .. } = Damage::between(&bodies(&self.messages), &bodies(&found));
         let copies = |message: &Message| found.iter().filter(|other| other.body == message.body).collect::<Vec<_>>();
         let example = || found.iter().map(copies).find(|copies| copies.len() > 1);
-        ensure!(duplicated == 0, "{duplicated} messages of {:?} were doubled, such as {:#?}", self.queues, example());
+        ensure!(
+            duplicated <= repeats,
+            "{duplicated} messages of {:?} were doubled, such as {:#?}",
+            self.queues,
+            example()
+        );
         let dead_lettered = |message: &Message| {
             message.properties.headers().as_ref().is_some_and(|headers| headers.contains_key("x-death"))
         };
