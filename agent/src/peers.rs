@@ -77,16 +77,23 @@ impl Peer {
     fn reply<T>(&self, outcome: std::result::Result<Response<T>, Status>) -> Result<T> {
         outcome.map(Response::into_inner).map_err(|status| fault(&self.node, status))
     }
+
+    async fn write(&self, first: WriteSpoolRequest) -> Result<Box<dyn SegmentFile>> {
+        let (records, receiver) = mpsc::channel(2);
+        let requests = futures::stream::iter([first]).chain(ReceiverStream::new(receiver));
+        let syncs = self.reply(self.client.clone().write_spool(requests).await)?;
+        Ok(Box::new(PeerFile { node: self.node.clone(), records, syncs }))
+    }
 }
 
 #[async_trait]
 impl Keeper for Peer {
     async fn create(&self, id: SegmentId, expected_bytes: u64) -> Result<Box<dyn SegmentFile>> {
-        let (records, receiver) = mpsc::channel(2);
-        let first = WriteSpoolRequest { id: Some(id), expected_bytes, ..WriteSpoolRequest::default() };
-        let requests = futures::stream::iter([first]).chain(ReceiverStream::new(receiver));
-        let syncs = self.reply(self.client.clone().write_spool(requests).await)?;
-        Ok(Box::new(PeerFile { node: self.node.clone(), records, syncs }))
+        self.write(WriteSpoolRequest { id: Some(id), expected_bytes, ..WriteSpoolRequest::default() }).await
+    }
+
+    async fn extend(&self, id: SegmentId, after: u32) -> Result<Box<dyn SegmentFile>> {
+        self.write(WriteSpoolRequest { id: Some(id), after: Some(after), ..WriteSpoolRequest::default() }).await
     }
 
     async fn read(&self, id: SegmentId, skip: u32) -> Result<Records> {

@@ -28,7 +28,12 @@ impl SpoolService for Agent {
     async fn write_spool(&self, request: Request<Streaming<WriteSpoolRequest>>) -> Reply<Self::WriteSpoolStream> {
         let mut requests = from_peer(request)?;
         let first = required(requests.message().await?, "first message")?;
-        let file = self.spools().create(required(first.id, "id")?, first.expected_bytes).await.map_err(status)?;
+        let id = required(first.id, "id")?;
+        let file = match first.after {
+            None => self.spools().create(id, first.expected_bytes),
+            Some(after) => self.spools().extend(id, after),
+        };
+        let file = file.await.map_err(status)?;
         let syncs = stream::try_unfold((requests, file), |(mut requests, mut file)| async move {
             while let Some(request) = requests.message().await? {
                 file.append(request.record, request.sync).await.map_err(status)?;

@@ -129,6 +129,10 @@ impl Keeper for SameCopy {
         Ok(Box::new(Self(self.0.clone())))
     }
 
+    async fn extend(&self, id: SegmentId, after: u32) -> Result<Box<dyn SegmentFile>> {
+        self.0.extend(id, after).await
+    }
+
     async fn read(&self, id: SegmentId, skip: u32) -> Result<Records> {
         self.0.read(id, skip).await
     }

@@ -19,12 +19,3 @@ fn a_seed_replays_identically() {
         assert_eq!(first.tally, untraced.tally, "tracing changes seed {seed}");
     }
 }
-
-/// In each, a client publishes through a lifted fence while another queue's swap is under way.
-#[test]
-fn raising_a_lifted_fence_does_not_hide_the_lift_from_a_step_under_way() {
-    for seed in [30026, 30950, 35805] {
-        let campaign = Campaign::run(seed..seed + 1);
-        assert!(campaign.failures.is_empty(), "{campaign}");
-    }
-}

@@ -13,7 +13,7 @@ use crate::support::faults::{
 };
 use crate::support::traffic::dead_letters_to;
 
-async fn by_hand(cluster: &Cluster, agent: usize, arguments: &[&str]) -> Result<Outcome> {
+pub async fn by_hand(cluster: &Cluster, agent: usize, arguments: &[&str]) -> Result<Outcome> {
     let directory = cluster.agents[agent].directory.display().to_string();
     cluster.agent_cli(agent).run(&[arguments, &["--state-dir", &directory]].concat()).await
 }

@@ -11,6 +11,7 @@ mod durability;
 mod early;
 mod errors;
 mod fence;
+mod full_queues;
 mod http_api;
 mod last_resort;
 mod lost_machines;

@@ -154,12 +154,12 @@ impl MoveState {
             }
             Step::Swap => {
                 self.land(outcome, at);
+                // A drain that staged nothing may still have made a stage.
+                let was_drained =
+                    self.plan.messages > 0 || self.plan.drain_early || self.drains > 0 || self.refused.is_some();
                 match self.manifest.segments.is_empty() {
                     false => self.go_to(Step::Refill),
-                    // A drain that staged nothing may still have made a stage.
-                    true if self.plan.messages > 0 || self.plan.drain_early || self.drains > 0 => {
-                        self.go_to(Step::Clean)
-                    }
+                    true if was_drained => self.go_to(Step::Clean),
                     true => self.next = None,
                 }
             }

@@ -39,6 +39,7 @@ impl RunState {
             contents: if state.disposable { Contents::Spoilt } else { Contents::Sound },
             landed: state.landing.as_ref().map(landed),
             confirmed: Confirmed::new(state.confirmed, state.position_known),
+            possibly_repeated: state.possibly_repeated,
             removal: match (&state.fate, state.audit.unexplained) {
                 (Some(Fate::Abandoned(_)), _) => Removal::WithoutProof,
                 (_, 0) => Removal::WithProof,

@@ -106,7 +106,10 @@ impl RunState {
         if was_stopped {
             self.halted = None;
             let moves = self.passes.last_mut().into_iter().flat_map(|pass| &mut pass.moves);
-            moves.for_each(if command.discard_stages { MoveState::discard } else { MoveState::revive });
+            for state in moves {
+                let is_spared = command.spare_untried && state.next.is_some() && !state.begun;
+                if command.discard_stages && !is_spared { state.discard() } else { state.revive() }
+            }
         }
     }
 

@@ -284,6 +284,17 @@ fn a_kept_stage_is_spared_by_the_sweep_until_it_is_put_back_or_discarded() {
 }
 
 #[test]
+fn a_stage_that_only_waits_for_its_turn_is_not_discarded() {
+    for (tried, next) in [(None, Step::Refill), (Some(Kind::Begun(Step::Refill.into())), Step::Clean)] {
+        let mut state = after_the_swap(tried);
+        state.apply(&entry(Event::Stopped(Stopped::default())));
+        let discard = Command { discard_stages: true, spare_untried: true, ..Command::default() };
+        state.apply(&entry(Event::Command(Command { verb: Verb::Resume.into(), ..discard })));
+        assert_eq!(moving(&state).next, Some(next));
+    }
+}
+
+#[test]
 fn a_queue_that_is_lost_again_and_again_ends_with_its_stage_kept() {
     let mut state = after_the_swap([]);
     let mut losses = 0;

@@ -33,9 +33,9 @@ impl Task {
         let swap_was_tried = !self.manifest.segments.is_empty() || self.plan.messages == 0;
         match &seen.queue {
             _ if self.is_swapped() => false,
-            _ if self.is_live() => true,
+            Some(queue) if self.is_live() => queue.r#type == self.source.r#type,
             Some(queue) => self.plan.group == 0 && identity != Identity::Target && queue.r#type == self.source.r#type,
-            None => !swap_was_tried,
+            None => self.is_live() || !swap_was_tried,
         }
     }
 

@@ -34,6 +34,11 @@ pub struct Now {
     pub since_the_order: Duration,
 }
 
+/// Whether the label is that of a queue which an agent has swapped while it worked alone.
+pub fn is_swapped_by_hand(label: &str) -> bool {
+    label.split_once(ALONE).is_some_and(|(role, _)| role.contains("/target/"))
+}
+
 impl Task {
     pub fn source_label(&self, first_segment: u32) -> String {
         format!("{}/source/{first_segment}{}", self.key, self.signature())
@@ -71,6 +76,16 @@ impl Task {
             .filter(|label| seen.label.strip_prefix(label).is_some_and(|rest| rest.starts_with(ALONE)))
     }
 
+    /// Whether a swap may have been begun that the journal does not know the end of.
+    pub fn may_have_been_replaced(&self, seen: &Observation, identity: Identity) -> bool {
+        match identity {
+            Identity::Source { .. } => false,
+            Identity::Missing => true,
+            Identity::Target => seen.label != self.label(),
+            Identity::Stranger => self.is_repeat() || !self.manifest.segments.is_empty(),
+        }
+    }
+
     pub fn identify(&self, seen: &Observation, staged: &Manifest) -> Identity {
         let Some(queue) = &seen.queue else { return Identity::Missing };
         let role = seen.label.strip_prefix(&self.key).and_then(|role| role.split(ALONE).next()).unwrap_or("");
@@ -104,7 +119,7 @@ impl Task {
 
     /// A quorum queue that died before it was labelled, and so before anything was published to it.
     pub(super) fn is_stillborn(&self, seen: &Observation) -> bool {
-        seen.is_dead() && seen.label.is_empty() && self.source.r#type != "quorum"
+        seen.is_dead() && seen.label.is_empty() && (self.source.r#type != "quorum" || self.manifest.labelled)
     }
 
     /// The depth of the very queue that the swap left.

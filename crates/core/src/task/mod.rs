@@ -6,6 +6,7 @@ mod drain;
 mod evidence;
 mod position;
 mod refill;
+mod room;
 mod swap;
 mod verify;
 mod wire;
@@ -16,8 +17,9 @@ use std::time::Duration;
 use quorate_proto::v1::{Binding, Declaration, Manifest, Move, Staging, Step};
 
 pub use self::audit::Standing;
-pub use self::evidence::{Identity, Now};
+pub use self::evidence::{Identity, Now, is_swapped_by_hand};
 pub use self::refill::Start;
+pub use self::room::Room;
 pub use self::swap::Disposal;
 pub use self::verify::delivery_limit;
 use crate::model::MoveRules;
@@ -44,6 +46,8 @@ pub struct Task {
     /// None until a swap has been done.
     pub landed: Option<Landed>,
     pub confirmed: Confirmed,
+    /// How many messages the move may have repeated so far, beside those that its stage counts.
+    pub possibly_repeated: u64,
     pub removal: Removal,
     pub staging: Staging,
     pub temporary_queue: String,
@@ -186,9 +190,14 @@ impl Task {
         self.is_restoring() || self.plan.is_rebuild()
     }
 
+    /// Whether a drain writes to the temporary queue. A full spool disk may be why a move was refused.
+    pub fn prefers_queue(&self) -> bool {
+        self.staging == Staging::Queue || self.is_restoring()
+    }
+
     /// Whether the temporary queue may hold part of the stage.
     pub fn may_use_queue(&self) -> bool {
-        self.staging == Staging::Queue || self.is_restoring()
+        self.prefers_queue() || self.manifest.segments.iter().any(|segment| segment.nodes.is_empty())
     }
 
     /// Keeps auto-delete exchanges alive during the swap.

@@ -6,8 +6,9 @@
 use quorate_proto::v1::Repeat;
 
 use super::evidence::shortfall;
-use super::{Now, Task, verify};
-use crate::fault::Result;
+use super::room::has_length_limit;
+use super::{Now, Room, Task, verify};
+use crate::fault::{Fault, Result};
 use crate::model::{Backlog, memory_cost};
 use crate::observation::Observation;
 
@@ -16,6 +17,7 @@ pub enum Start {
     Exact {
         published: u64,
         depth: u64,
+        room: Room,
     },
     /// The journal has to say what may be repeated before anything is, or a later crash would hide it.
     Unknown(Repeat),
@@ -59,17 +61,22 @@ impl Task {
     /// The broker's count of confirms outlives the agent. When it is lost with its node, the depth can stand in for it,
     /// if nothing else has added to the queue or taken from it.
     pub fn start(&self, seen: &Observation, plugged: bool, end: u64, now: Now) -> Result<Start> {
-        let (depth, journalled) = (self.filled_depth(seen)?.messages(), self.confirmed.count());
+        let (found, journalled, queue) = (self.filled_depth(seen)?, self.confirmed.count(), seen.queue.as_ref());
+        let (depth, room) = (found.messages(), self.room(queue, found));
         let confirmed = seen.ledger.map_or(0, |ledger| ledger.position).max(journalled);
         if self.confirmed.is_exact() || seen.ledger.is_some_and(|it| it.exact && it.position >= journalled) {
-            return Ok(Start::Exact { published: confirmed, depth });
+            return Ok(Start::Exact { published: confirmed, depth, room });
         }
-        if !self.is_sealed(seen) || seen.queue.as_ref().is_some_and(|queue| self.may_have_expired(queue, now)) {
+        let is_sealed = self.is_sealed(seen);
+        if !is_sealed || queue.is_some_and(|queue| self.may_have_expired(queue, now)) {
+            if is_sealed && queue.is_some_and(has_length_limit) {
+                return Err(Fault::Lost("the new queue has no room for what its refill might repeat".into()));
+            }
             return Ok(Start::Unknown(Repeat { position: confirmed, messages: end.saturating_sub(confirmed) }));
         }
         match depth.saturating_sub(plugged.into()) {
             found if found < confirmed => Err(shortfall(confirmed, found)),
-            published => Ok(Start::Exact { published, depth }),
+            published => Ok(Start::Exact { published, depth, room }),
         }
     }
 

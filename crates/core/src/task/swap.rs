@@ -60,7 +60,10 @@ impl Task {
 
     fn holds_only_what_was_browsed(&self, seen: &Observation, identity: Identity, depth: Depth) -> bool {
         let is_unchanged = (depth.messages(), depth.bytes()) == (self.manifest.held, self.manifest.bytes);
-        !self.may_be_used() && (is_unchanged || (matches!(identity, Identity::Source { .. }) && self.is_sealed(seen)))
+        let is_source = matches!(identity, Identity::Source { .. });
+        // A classic queue that crashed has lost its label. Any other may have that many messages by chance.
+        let may_be_source = is_source || (seen.is_classic() && self.is_sealed(seen));
+        !self.may_be_used() && ((is_unchanged && may_be_source) || (is_source && self.is_sealed(seen)))
     }
 
     /// The target, with its type among its arguments unless that is what the virtual host gives by default.

@@ -73,6 +73,7 @@ impl From<Task> for v1::Task {
             tolerance: task.tolerance,
             memory_budget: task.memory_budget,
             later_bindings: task.later_bindings,
+            possibly_repeated: task.possibly_repeated,
         }
     }
 }
@@ -117,6 +118,7 @@ impl TryFrom<v1::Task> for Task {
             tolerance: task.tolerance,
             memory_budget: task.memory_budget,
             later_bindings: task.later_bindings,
+            possibly_repeated: task.possibly_repeated,
         })
     }
 }

@@ -114,7 +114,7 @@ impl Coordinator {
             if command.verb() != Verb::Interrupt {
                 self.refuse_second_run(Some(&log))?;
             }
-            log.append(Event::Command(command));
+            log.append(Event::Command(Command { spare_untried: true, ..command }));
             self.wake.notify_one();
             log.flush().await?;
         }

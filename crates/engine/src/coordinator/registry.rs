@@ -13,7 +13,7 @@ use quorate_proto::v1::{Entry, JournalHead, RunStatus};
 
 use crate::clock::Clock;
 use crate::cluster::{Agent, Agents};
-use crate::run::RunLog;
+use crate::run::{EPOCH_LEAP, RunLog};
 use crate::store::{Journals, Retention, StoreError};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -31,6 +31,8 @@ pub struct Registry {
 pub struct Survey<'a> {
     /// How many of them have no journal later than this coordinator's.
     pub answered: usize,
+    /// Whether an agent has worked by hand, and its journal could not be read. No majority stands in for that one.
+    pub lacks_work_by_hand: bool,
     /// Agents that missed the end of a run.
     pub behind: Vec<(&'a Agent, Arc<RunLog>)>,
 }
@@ -94,7 +96,7 @@ impl Registry {
 
     /// Takes every journal that an agent has a later copy of, and prunes the old ones that no agent has any more.
     pub async fn survey<'a>(&self, agents: &'a Agents) -> Survey<'a> {
-        let mut survey = Survey { answered: 0, behind: Vec::new() };
+        let mut survey = Survey { answered: 0, lacks_work_by_hand: false, behind: Vec::new() };
         let answers = agents.journals().await;
         let driven = self.driven.lock().await;
         let held: HashSet<_> = answers.iter().flat_map(|(_, answer)| &answer.heads).map(|head| &*head.run_id).collect();
@@ -111,7 +113,13 @@ impl Registry {
                     Some(log) if log.head() == (head.epoch, head.length) => {}
                     Some(log) if log.head() > (head.epoch, head.length) => survey.behind.push((agent, log)),
                     None if self.store.has_pruned(head).await.is_ok_and(|pruned| pruned) => {}
-                    known => complete &= self.fetch(agent, &head.run_id, known).await,
+                    known => {
+                        let leaps = known.as_ref().map_or(0, |log| log.head().0 / EPOCH_LEAP);
+                        if !self.fetch(agent, &head.run_id, known).await {
+                            complete = false;
+                            survey.lacks_work_by_hand |= head.epoch / EPOCH_LEAP > leaps;
+                        }
+                    }
                 }
             }
             survey.answered += usize::from(complete);

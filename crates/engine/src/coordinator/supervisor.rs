@@ -47,7 +47,8 @@ async fn take_over(coordinator: &Coordinator, log: &RunLog) -> Result<(), Refusa
         None => {
             let needed = log.read(|state| majority(state, agents.len()));
             let lease = coordinator.take_lease(needed).await?;
-            if runs.survey(agents).await.answered < needed {
+            let survey = runs.survey(agents).await;
+            if survey.answered < needed || survey.lacks_work_by_hand {
                 return Err(Reason::AgentsUnreachable.because("too few agents have shown their journals"));
             }
             lease

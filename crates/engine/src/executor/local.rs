@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use quorate_core::model::Backlog;
-use quorate_core::task::{Standing, Task};
+use quorate_core::task::{Standing, Task, is_swapped_by_hand};
 use quorate_core::{Fault, Result};
 use quorate_proto::v1::move_event::Kind;
 use quorate_proto::v1::{
@@ -87,9 +87,9 @@ impl Executor for Local {
         let mut found = Vec::new();
         for queue in queues {
             match self.tools().broker.observe(Place { vhost, queue, key: "" }.look()).await {
-                // The swap deals with these two.
+                // The swap deals with these.
                 Err(Fault::NotFound(_)) => {}
-                Ok(seen) if seen.is_dead() => {}
+                Ok(seen) if seen.is_dead() || is_swapped_by_hand(&seen.label) => {}
                 seen => found.extend(seen?.depth()?.is_some_and(|depth| depth.messages() > 0).then(|| queue.clone())),
             }
         }

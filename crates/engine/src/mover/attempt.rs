@@ -43,7 +43,7 @@ impl<'a> Attempt<'a> {
             node,
             spools: &tools.spools,
             peers: &*tools.peers,
-            temporary: task.may_use_queue().then_some(temporary),
+            temporary: Some(temporary),
         };
         Self { task, broker, at, stage, progress, clock: tools.clock, began: Instant::now() }
     }

@@ -43,13 +43,14 @@ async fn tidy_broker(Attempt { task, broker, at, stage, .. }: &Attempt<'_>) -> R
             channel.delete_exchange(exchange).await?;
         }
     }
-    if let Some(temporary) = &stage.temporary
+    let temporary = stage.temporary.filter(|_| task.may_use_queue());
+    if let Some(temporary) = temporary
         && temporary.exists().await?
     {
         temporary.delete().await?;
     }
     // Healing a partition could bring back what was deleted.
-    if stage.temporary.is_some() || !exchanges.is_empty() {
+    if temporary.is_some() || !exchanges.is_empty() {
         broker.require_one_cluster().await?;
     }
     Ok(())

@@ -63,25 +63,29 @@ async fn resume(attempt: &Attempt<'_>) -> Result<Resumed> {
     }
     // A scan reads the whole stage. It is spared where the journal is known to be the last word.
     let applied = seen.ledger.filter(|ledger| ledger.exact).map(|ledger| ledger.position);
-    let is_signed = task.unsigned_label(&seen, identity).is_some();
-    if !tried && !is_signed && known.is_none_or(|segment| applied == Some(segment.messages)) {
+    let may_have_grown = task.unsigned_label(&seen, identity).is_some() || task.may_have_been_replaced(&seen, identity);
+    if !tried && !may_have_grown && known.is_none_or(|segment| applied == Some(segment.messages)) {
         let number = known.map_or(0, |segment| segment.number + 1);
         return Ok(Resumed { staged: task.manifest.clone(), number, seen, identity });
     }
 
     let scan = stage.scan().await?;
-    if scan.last.as_ref().map(|chunk| chunk.segment) < known.map(|segment| segment.number) {
+    let needed = known.filter(|_| task.manifest.messages() > 0).map(|segment| segment.number);
+    if scan.last.as_ref().map(|chunk| chunk.segment) < needed {
         return Err(Fault::unavailable("the stage is damaged: no copy of its last segment is left"));
     }
     let number = scan.next_segment;
-    let Some(last) = scan.last else { return Ok(Resumed { staged: Manifest::default(), number, seen, identity }) };
+    let Some(last) = &scan.last else { return Ok(Resumed { staged: Manifest::default(), number, seen, identity }) };
     let ledger = Some(task.drain_ledger(last.segment));
     // That try may have run beside another node, which then has its ledger.
     let seen = attempt.observe(Look { barrier: true, ledger, ..attempt.look_with_bindings(false) }).await?;
     let identity = task.identify(&seen, last.manifest.as_ref().unwrap_or(&task.manifest));
-    let staged = task.settle(&last, &seen, identity)?;
+    let staged = task.settle(last, &seen, identity)?;
     tracing::info!(staged = staged.messages(), "resuming the drain");
-    stage.trim(&last).await?;
+    if staged.segments.last().is_some_and(|segment| segment.messages > 0) {
+        stage.secure(&scan).await?;
+    }
+    stage.trim(last).await?;
     let in_queue = staged.segments.last().is_some_and(|segment| segment.nodes.is_empty());
     if let Some(temporary) = stage.temporary.as_ref().filter(|_| in_queue && staged.messages() == 0 && known.is_none())
     {
@@ -126,10 +130,9 @@ async fn copy(attempt: &Attempt<'_>, resumed: Resumed, depth: Depth) -> Result<M
 }
 
 async fn writer<'a>(Attempt { task, stage, .. }: &Attempt<'a>, number: u32, depth: Depth) -> Result<SegmentWriter<'a>> {
-    // A refused move prefers the queue, since a full spool disk may be why it was refused.
-    if let Some(temporary) = &stage.temporary {
+    if let Some(temporary) = stage.temporary.as_ref().filter(|_| task.prefers_queue()) {
         match SegmentWriter::in_queue(temporary, number).await {
-            Err(Fault::Refused(_)) if task.is_restoring() => {}
+            Err(Fault::Refused(_)) if task.is_restoring() || task.nodes.len() == 1 => {}
             writer => return writer,
         }
     }

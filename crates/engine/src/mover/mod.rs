@@ -9,6 +9,7 @@ mod drain;
 mod intake;
 mod plug;
 mod publish;
+mod quota;
 mod refill;
 mod swap;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use quorate_core::model::Backlog;
 use quorate_core::task::Start;
 use quorate_core::{Fault, Observation, Result};
-use quorate_proto::v1::StepOutcome;
 use quorate_proto::v1::move_event::Kind;
+use quorate_proto::v1::{Repeat, StepOutcome};
 use tokio::time::{Instant, sleep};
 
 use super::attempt::Attempt;
@@ -25,8 +25,8 @@ pub async fn refill(attempt: &Attempt<'_>) -> Result<Kind> {
         let (confirmed, position_known) = (task.confirmed.count(), task.keeps_position());
         return attempt.done(StepOutcome { confirmed, position_known, ..StepOutcome::default() });
     }
-    let (start, depth) = match find_start(attempt, plugged, end).await? {
-        Start::Exact { published, depth } => (published, depth),
+    let (start, depth, mut room) = match find_start(attempt, plugged, end).await? {
+        Start::Exact { published, depth, room } => (published, depth, room),
         Start::Unknown(repeat) => return Ok(Kind::Repeating(repeat)),
     };
     // A queue that someone has bound to dead letters never stays empty, and no plug could be sure to be its head.
@@ -39,21 +39,24 @@ pub async fn refill(attempt: &Attempt<'_>) -> Result<Kind> {
                 return attempt.done(StepOutcome { position_known: true, ..StepOutcome::default() });
             }
             _ if is_fed => {}
-            0 => plug(attempt).await?,
+            0 => {
+                plug(attempt).await?;
+                room.messages = room.messages.saturating_sub(1);
+            }
             _ if plugged && task.is_repeat() && attempt.broker.may_be_plugged(attempt.at).await? => {}
             _ => return Err(Fault::Stale(format!("{depth} messages arrived after the swap"))),
         }
     }
-    publish(attempt, start..end).await?;
+    let confirmed = publish(attempt, start..end, room).await?;
     failpoints::crash_at("agent.refill.end");
 
     if plugged {
-        task.require_plugged(&attempt.observe(attempt.look_with_bindings(false)).await?, end)?;
+        task.require_plugged(&attempt.observe(attempt.look_with_bindings(false)).await?, confirmed.min(end))?;
     }
     if task.is_late() {
         mark_redelivered(attempt).await?;
     }
-    attempt.done(StepOutcome { confirmed: end.max(start), position_known: true, ..StepOutcome::default() })
+    attempt.done(StepOutcome { confirmed, position_known: true, ..StepOutcome::default() })
 }
 
 pub async fn release(attempt: &Attempt<'_>) -> Result<Kind> {
@@ -62,19 +65,26 @@ pub async fn release(attempt: &Attempt<'_>) -> Result<Kind> {
         unplug(attempt).await?;
     }
     let end = task.manifest.messages();
+    let mut outcome = attempt.done(StepOutcome { confirmed: end, ..StepOutcome::default() });
     if task.confirmed.count() < end {
-        match find_start(attempt, false, end).await? {
-            Start::Exact { published, .. } => publish(attempt, published..end).await?,
+        let (start, reached) = match find_start(attempt, false, end).await? {
+            Start::Exact { published, room, .. } => (published, publish(attempt, published..end, room).await?),
             Start::Unknown(repeat) => return Ok(Kind::Repeating(repeat)),
-        }
+        };
         // The queue may have been replaced meanwhile, and no audit follows a late release.
         task.filled_depth(&attempt.observe(attempt.look(false)).await?)?;
+        match end.saturating_sub(reached) {
+            0 => {}
+            // The next try measures the room again.
+            _ if reached > start => return Ok(Kind::Repeating(Repeat { position: reached, messages: 0 })),
+            left => outcome = Ok(Kind::Kept(format!("the queue is full, so {left} messages wait for consumers"))),
+        }
     }
     if !task.is_late() {
         mark_redelivered(attempt).await?;
     }
     failpoints::crash_at("agent.release.end");
-    attempt.done(StepOutcome { confirmed: end, ..StepOutcome::default() })
+    outcome
 }
 
 async fn find_start(attempt: &Attempt<'_>, plugged: bool, end: u64) -> Result<Start> {

@@ -21,12 +21,7 @@ pub async fn swap(attempt: &Attempt<'_>) -> Result<Kind> {
         return Ok(Kind::Bound(Bindings { bindings: unnoted.into_iter().cloned().collect() }));
     }
     let disposal = task.prove(&seen, identity)?;
-    let is_in_queue = task.manifest.segments.iter().any(|segment| segment.nodes.is_empty() && segment.messages > 0);
-    if let Some(temporary) = attempt.stage.temporary.as_ref().filter(|_| disposal == Disposal::Delete && is_in_queue)
-        && !temporary.exists().await?
-    {
-        return Err(Fault::Refused("its temporary queue was deleted".into()));
-    }
+    require_whole_stage(attempt, disposal, task.may_have_been_replaced(&seen, identity)).await?;
     failpoints::crash_at("agent.swap.proved");
 
     // Clients may have changed the bindings of a queue that they have been using.
@@ -50,6 +45,19 @@ pub async fn swap(attempt: &Attempt<'_>) -> Result<Kind> {
         outcome.possibly_repeated = task.handed_on(queue, attempt.now());
     }
     attempt.done(outcome)
+}
+
+/// Fails if the temporary queue holds less of the stage than the journal says, or more.
+async fn require_whole_stage(attempt: &Attempt<'_>, disposal: Disposal, may_be_replaced: bool) -> Result<()> {
+    let (manifest, Some(temporary)) = (&attempt.task.manifest, attempt.stage.temporary) else { return Ok(()) };
+    let is_in_queue = manifest.segments.iter().any(|segment| segment.nodes.is_empty() && segment.messages > 0);
+    if disposal == Disposal::Delete && is_in_queue && !temporary.exists().await? {
+        return Err(Fault::Refused("its temporary queue was deleted".into()));
+    }
+    if may_be_replaced && temporary.goes_beyond(manifest).await? {
+        return Err(Fault::Stale("it has been drained by hand since".into()));
+    }
+    Ok(())
 }
 
 /// Returns the queue as it is afterwards.

@@ -3,6 +3,7 @@
 //! The steps are a coordinator's, and so is the executor. Each is tried once, and none trusts the journal to be whole,
 //! since this agent may have missed its last entries.
 
+mod guards;
 mod refill;
 mod reopen;
 mod show;
@@ -10,19 +11,19 @@ mod show;
 use std::sync::Arc;
 
 use quorate_core::journal::{MoveState, RunState};
-use quorate_core::{Fault, Result};
-use quorate_proto::v1::Authority;
+use quorate_core::task::Task;
+use quorate_core::{Fault, Observation, Result};
+use quorate_proto::v1::entry::Event;
+use quorate_proto::v1::{Authority, Marker};
 
 pub use self::refill::refill;
 pub use self::reopen::reopen;
 pub use self::show::show;
+use crate::broker::Place;
 use crate::clock::Clock;
 use crate::executor::Local;
-use crate::run::{RunLog, steps};
+use crate::run::{EPOCH_LEAP, RunLog, steps};
 use crate::store::Journals;
-
-/// Far enough that no coordinator takes a lease of the same number without having seen this journal.
-const EPOCH_LEAP: u64 = 1_000_000;
 
 /// The run that is unfinished, or else the latest.
 pub async fn remembered_run(store: Arc<dyn Journals>, clock: Clock) -> Result<RunLog> {
@@ -50,6 +51,18 @@ impl<'a> Rescue<'a> {
         let epoch = log.head().0 + EPOCH_LEAP;
         log.enter_epoch(epoch);
         Self { log, executor, authority: executor.seize().await, epoch }
+    }
+
+    async fn observe(&self, task: &Task) -> Result<Observation> {
+        let at = Place { vhost: &task.vhost, queue: &task.plan.queue, key: "" };
+        self.executor.tools().broker.observe(at.look()).await
+    }
+
+    /// Only a majority of the journals need have heard of the fence, and a coordinator lifts none that its own lacks.
+    fn note_fence(&self) {
+        if self.log.read(|state| state.passes.last().is_some_and(|pass| pass.fenced_at.is_none())) {
+            self.log.append(Event::Marker(Marker::Fencing.into()));
+        }
     }
 
     fn moving(&self, queue: &str) -> Result<MoveState> {

@@ -1,16 +1,17 @@
 //! Lifts the fence and ends the run. This journal may be out of date, so only the broker can show a queue whole.
 
 use quorate_core::journal::{MoveState, Pass, RunState};
+use quorate_core::model::halted;
 use quorate_core::task::{Removal, Standing, Task};
 use quorate_core::{Fault, Result};
 use quorate_proto::v1::entry::Event;
 use quorate_proto::v1::fence_change::Action;
 use quorate_proto::v1::move_event::Kind;
-use quorate_proto::v1::{Marker, RunStatus, Step, StepOutcome, Stopped};
+use quorate_proto::v1::{Marker, RunStatus, Staging, Step, StepOutcome, Stopped};
 
-use super::{EPOCH_LEAP, Rescue};
+use super::Rescue;
 use crate::executor::Executor;
-use crate::run::steps;
+use crate::run::{EPOCH_LEAP, steps};
 
 const BY_HAND: &str = "the run was ended by hand";
 /// Each command leaps once, so this is beyond any number of refills on another agent.
@@ -19,6 +20,11 @@ const REOPENING_LEAP: u64 = EPOCH_LEAP * 1_000_000;
 pub async fn reopen(rescue: &Rescue<'_>, force: bool) -> Result<String> {
     let Rescue { log, executor, authority, epoch } = rescue;
     let Some(pass) = log.read(|state| state.open_pass().cloned()) else { return Ok("the virtual host is open".into()) };
+    // The plan behind the fence may take queues that the first did not.
+    if pass.fenced_at.is_some() && !(pass.planned || force) {
+        let remedy = "reopen on another agent, or give --force if none has";
+        return Err(Fault::Refused(format!("this agent has not heard of the final plan: {remedy}")));
+    }
     let mut standings = Vec::new();
     for state in pass.moves.iter().filter(|state| state.next.is_some() || state.is_auditable()) {
         standings.push((state, standing(rescue, &pass, state, force).await?));
@@ -26,6 +32,9 @@ pub async fn reopen(rescue: &Rescue<'_>, force: bool) -> Result<String> {
 
     // Of two agents' journals, the one that let clients in must win.
     log.enter_epoch(epoch + REOPENING_LEAP);
+    // A coordinator finishes this if it is cut short.
+    rescue.note_fence();
+    log.append(halted(BY_HAND));
     for (state, standing) in standings {
         match standing {
             Some(standing) => end(rescue, state, standing).await?,
@@ -40,6 +49,7 @@ pub async fn reopen(rescue: &Rescue<'_>, force: bool) -> Result<String> {
             clean(rescue, queue, Some(Removal::WithoutProof)).await?;
         }
     }
+    executor.sweep(authority, &log.id, &log.read(RunState::keys_to_keep)).await?;
     let default_queue_type = log.read(|state| state.default_queue_type(false)).map(Action::DefaultQueueType);
     for action in default_queue_type.into_iter().chain([Action::Lift(pass.limits)]) {
         executor.change_fence(authority, &log.read(|state| state.fence_change(action))).await?;
@@ -92,7 +102,7 @@ async fn end(rescue: &Rescue<'_>, state: &MoveState, standing: Standing) -> Resu
 /// The other agents' copies stay until a coordinator sweeps them.
 async fn clean(rescue: &Rescue<'_>, queue: &str, removal: Option<Removal>) -> Result<Kind> {
     let task = steps::task(rescue.log, queue, Step::Clean)?;
-    let task = Task { nodes: Vec::new(), removal: removal.unwrap_or(task.removal), ..task };
+    let task = Task { nodes: Vec::new(), staging: Staging::Queue, removal: removal.unwrap_or(task.removal), ..task };
     steps::call(rescue.log, rescue.executor, &rescue.authority, &task).await
 }
 

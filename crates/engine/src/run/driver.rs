@@ -39,6 +39,10 @@ pub async fn drive(run: &Run<'_>, planner: &Planner<'_>, deadline: Duration) -> 
 async fn perform(run: &Run<'_>, planner: &Planner<'_>) {
     run.journal.commit_all().await;
     entry::gather(run).await;
+    // A mending that was cut short may have left clients connected behind the fence.
+    if run.log.pass(|pass| pass.breached && !pass.reopening) {
+        fence::mend(run).await;
+    }
     loop {
         match run.log.read(decide::next) {
             Action::Prepare => planning::prepare(run, planner).await,

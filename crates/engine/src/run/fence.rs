@@ -28,6 +28,7 @@ pub async fn mend(run: &Run<'_>) {
         run.log.append(halted(Fault::Unfenced.to_string()));
     }
     run.journal.commit_all().await;
+    run.journal.await_stragglers().await;
     // Raising the fence hides that it was lifted, and a step with older orders would delete what a client has published.
     run.trusting_the_fence.close();
     run.trusting_the_fence.wait().await;

@@ -18,6 +18,9 @@ use crate::backoff::Backoff;
 use crate::clock::Clock;
 use crate::store::{Journals, StoreError};
 
+/// By which work by hand raises the epoch: far enough that no coordinator's lease has the same one by chance.
+pub(crate) const EPOCH_LEAP: u64 = 1_000_000;
+
 pub struct RunLog {
     pub id: String,
     store: Arc<dyn Journals>,

@@ -15,5 +15,6 @@ mod storing;
 
 pub use self::context::Run;
 pub use self::driver::drive;
+pub(crate) use self::log::EPOCH_LEAP;
 pub use self::log::RunLog;
 pub use self::planning::{Planner, Proposal};

@@ -17,6 +17,9 @@ pub trait Keeper: Send + Sync {
     /// Fails, for a retry, if the segment exists, and while there is no room for so many bytes.
     async fn create(&self, id: SegmentId, expected_bytes: u64) -> Result<Box<dyn SegmentFile>>;
 
+    /// Goes on after so many of a segment's records, over whatever follows them. A missing segment has none.
+    async fn extend(&self, id: SegmentId, after: u32) -> Result<Box<dyn SegmentFile>>;
+
     async fn read(&self, id: SegmentId, skip: u32) -> Result<Records>;
 
     /// Finds a move's last sound chunk, and a segment number that is free.

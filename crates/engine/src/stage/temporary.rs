@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use quorate_core::model::{LOSSY_FOR_STAGING, integer_argument, text_argument};
 use quorate_core::{Fault, Observation, Result};
-use quorate_proto::v1::{Chunk, Declaration, ScanSpoolResponse};
+use quorate_proto::v1::{Chunk, Declaration, Manifest, ScanSpoolResponse};
 
 use super::keeper::SegmentFile;
 use super::record::{self, place};
@@ -77,6 +77,12 @@ impl<'a> TemporaryQueue<'a> {
                 Ok(Some(QueueReader { queue: self, channel: self.broker.channel(self.at).await?, held: Vec::new() }))
             }
         }
+    }
+
+    /// Whether it has a segment that comes after those of the manifest.
+    pub async fn goes_beyond(self, manifest: &Manifest) -> Result<bool> {
+        let known = manifest.segments.last().map(|segment| segment.number);
+        Ok(self.scan().await?.last.is_some_and(|chunk| Some(chunk.segment) > known))
     }
 
     pub(super) async fn scan(self) -> Result<ScanSpoolResponse> {

@@ -1,5 +1,7 @@
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -10,7 +12,7 @@ use quorate_core::model::Backlog;
 use quorate_proto::v1::{Manifest, RunStatus};
 
 use super::testing::{alone, read};
-use super::{SegmentWriter, Stage};
+use super::{DiskSpools, Keeper, Peers, SegmentWriter, Stage};
 use crate::broker::Piece;
 use crate::store::{Journals, Store};
 
@@ -30,7 +32,7 @@ fn message(body: &[u8]) -> Vec<u8> {
 
 /// Writes one chunk for each batch of bodies. Returns every message's pieces, and the manifest after each chunk.
 async fn write(stage: &Stage<'_>, chunks: &[Vec<Vec<u8>>]) -> (Vec<Vec<u8>>, Vec<Manifest>) {
-    let mut writer = SegmentWriter::in_spools(stage, 0, None, 0).await.unwrap();
+    let mut writer = SegmentWriter::in_spools(stage, 0, stage.nodes.get(1).map(String::as_str), 0).await.unwrap();
     let (mut messages, mut manifests) = (Vec::new(), Vec::new());
     for bodies in chunks {
         let before = messages.len();
@@ -39,6 +41,18 @@ async fn write(stage: &Stage<'_>, chunks: &[Vec<Vec<u8>>]) -> (Vec<Vec<u8>>, Vec
         manifests.push(writer.append(&pieces, messages.len() as u64, &Manifest::default(), false).await.unwrap());
     }
     (messages, manifests)
+}
+
+struct Peer(Arc<DiskSpools>);
+
+impl Peers for Peer {
+    fn learn(&self, _: &BTreeMap<String, String>) -> quorate_core::Result<()> {
+        Ok(())
+    }
+
+    fn of(&self, _: &str) -> quorate_core::Result<Arc<dyn Keeper>> {
+        Ok(self.0.clone())
+    }
 }
 
 fn chunks() -> impl Strategy<Value = Vec<Vec<Vec<u8>>>> {
@@ -77,6 +91,26 @@ proptest! {
             assert!(cut < whole.len() || Some(&manifest) == manifests.last());
             let count = manifest.messages();
             assert_eq!(read(stage, &manifest, 0..count).await, Ok((messages[..count as usize].concat(), count)));
+        });
+    }
+
+    #[test]
+    fn a_copy_that_was_cut_short_is_made_whole_from_the_other(chunks in chunks(), cut: Option<Index>, mine: bool) {
+        with_stage(async |stage, file| {
+            let directory = tempfile::tempdir().unwrap();
+            let peers = &Peer(Arc::new(DiskSpools::open(directory.path()).unwrap()));
+            let stage = &Stage { nodes: &[stage.node.into(), "peer".into()], peers, ..*stage };
+            write(stage, &chunks).await;
+            let files = [file, &directory.path().join("spool/run.1.0/0")];
+            let (whole, short) = (fs::read(file).unwrap(), files[usize::from(!mine)]);
+            match cut {
+                Some(cut) => fs::write(short, &whole[..cut.index(whole.len() + 1)]).unwrap(),
+                None => fs::remove_dir_all(short.parent().unwrap()).unwrap(),
+            }
+
+            stage.secure(&stage.scan().await.unwrap()).await.unwrap();
+
+            assert_eq!(files.map(|file| fs::read(file).unwrap()), [whole.clone(), whole]);
         });
     }
 

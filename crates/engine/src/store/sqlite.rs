@@ -19,7 +19,7 @@ use super::journals::{Journals, StoreError, is_new};
 pub(super) const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// Each takes a journal from the format of its position to the next. Format 0 is an empty file.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     "
     CREATE TABLE entries (
         run TEXT NOT NULL, position INTEGER NOT NULL, epoch INTEGER NOT NULL,
@@ -30,6 +30,8 @@ const MIGRATIONS: [&str; 3] = [
     "CREATE TABLE pruned (
         run TEXT PRIMARY KEY, epoch INTEGER NOT NULL, length INTEGER NOT NULL, checksum INTEGER NOT NULL);",
     // The tables stay. Entries may now hold deadlines, and bindings that are the broker's own terms.
+    "",
+    // A command that discards stages may now spare some.
     "",
 ];
 

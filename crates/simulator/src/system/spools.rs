@@ -73,7 +73,16 @@ impl Keeper for SpoolAccess {
             Ok(())
         };
         self.call("create_spool", &id.key, create).await?;
-        Ok(Box::new(Appender { access: self.clone(), id }))
+        Ok(Box::new(Appender { access: self.clone(), id, position: 0 }))
+    }
+
+    async fn extend(&self, id: SegmentId, after: u32) -> Result<Box<dyn SegmentFile>> {
+        let open = |disk: &mut SpoolDisk| {
+            let file = disk.moves.entry(id.key.clone()).or_default().entry(id.segment).or_default();
+            if file.records.len() < after as usize { Err(Fault::unavailable("the spool ends early")) } else { Ok(()) }
+        };
+        self.call("extend_spool", &id.key, open).await?;
+        Ok(Box::new(Appender { access: self.clone(), id, position: after as usize }))
     }
 
     async fn read(&self, id: SegmentId, skip: u32) -> Result<Records> {
@@ -129,6 +138,7 @@ impl Spools for SpoolAccess {
 struct Appender {
     access: SpoolAccess,
     id: SegmentId,
+    position: usize,
 }
 
 #[async_trait]
@@ -143,7 +153,10 @@ impl SegmentFile for Appender {
                 Ok(())
             }
         };
-        self.access.call("write_spool", key, |disk| with_file(disk, &mut |it| it.records.push(record.clone()))).await?;
+        // A record that is there already is the same one.
+        let write = &mut |it: &mut File| it.records.extend((it.records.len() == self.position).then(|| record.clone()));
+        self.access.call("write_spool", key, |disk| with_file(disk, write)).await?;
+        self.position += 1;
         if sync {
             self.access.call("sync_spool", key, |disk| with_file(disk, &mut |it| it.synced = it.records.len())).await?;
         }

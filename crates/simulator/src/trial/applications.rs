@@ -1,7 +1,7 @@
 //! Clients that publish and consume whenever they are let in, and the record of what they sent.
 
 use super::scene::{Fixture, OTHER_VHOST, Scene, VHOST};
-use crate::cluster::{Message, NODES, State, message};
+use crate::cluster::{Cluster, Message, NODES, State, message};
 use crate::dice::Dice;
 
 /// On each connection, so that there is traffic each time that the fence is down, and never much.
@@ -91,6 +91,16 @@ impl Applications {
         self.clients.iter_mut().filter_map(|client| client.connection.take()).for_each(|it| state.disconnect(it));
     }
 
+    /// Empties a queue, on a connection of its own.
+    pub fn consume_all(&mut self, queue: &str, cluster: &Cluster) {
+        let Some(client) = cluster.state().connect(0, VHOST) else { return };
+        while let Some(message) = { cluster.state().fetch(client, queue) } {
+            self.note_delivery(queue, &message, false);
+            cluster.state().acknowledge(client);
+        }
+        cluster.state().disconnect(client);
+    }
+
     fn connect(&mut self, index: usize, state: &mut State) -> Option<u64> {
         let client = &mut self.clients[index];
         if !client.connection.is_some_and(|connection| state.is_connected(connection)) {
@@ -120,7 +130,7 @@ impl Applications {
         }
     }
 
-    pub fn note_delivery(&mut self, queue: &str, message: &Message, from_quorum: bool) {
+    fn note_delivery(&mut self, queue: &str, message: &Message, from_quorum: bool) {
         let Some((number, sent)) = number(message).and_then(|it| Some((it, self.sent.get_mut(it)?))) else { return };
         if sent.queue == queue {
             if sent.delivered && !message.redelivered {

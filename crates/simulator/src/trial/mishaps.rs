@@ -80,8 +80,33 @@ pub fn weight(call: &str) -> u64 {
     }
 }
 
-/// The mishaps to come, each after calls of so much weight since the one before.
-pub fn schedule(dice: &mut Dice, scene: &Scene, is_wild: bool) -> VecDeque<(u64, Mishap)> {
+/// When a mishap strikes, counted from the one before.
+#[derive(Clone, Copy, Debug)]
+pub enum Cue {
+    /// After calls of so much weight.
+    Gap(u64),
+    /// At the next call of this name.
+    Call(&'static str),
+}
+
+/// Calls that are few, and in which much is at stake.
+const CRITICAL_CALLS: &[&str] =
+    &["raise_fence", "write_spool", "acknowledge", "delete_queue", "declare", "label", "publish", "unplug", "audit"];
+
+impl Cue {
+    /// Takes note of a call, and says whether it is the one.
+    pub fn is_met_by(&mut self, call: &str) -> bool {
+        match self {
+            Self::Gap(gap) => {
+                *gap = gap.saturating_sub(weight(call));
+                *gap == 0 && weight(call) > 0
+            }
+            Self::Call(name) => *name == call,
+        }
+    }
+}
+
+pub fn schedule(dice: &mut Dice, scene: &Scene, is_wild: bool) -> VecDeque<(Cue, Mishap)> {
     let length = (150 + 350 * scene.queues.len() as u64) * if scene.rolls_back { 2 } else { 1 };
     let outside = dice.pick(&[&[][..], OF_BROKERS, OF_BROKERS, OF_OPERATORS]);
     let mut mishaps: Vec<_> = (0..dice.pick(&[0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 6]))
@@ -96,17 +121,16 @@ pub fn schedule(dice: &mut Dice, scene: &Scene, is_wild: bool) -> VecDeque<(u64,
         tame(&mut mishaps, scene);
     }
     // Later ones mostly hit the recovery from the one before.
-    let mut gap = |position| if position == 0 { length } else { dice.pick(&[40, 150, 150, length / 2]) };
-    let gaps: Vec<_> = (0..mishaps.len()).map(&mut gap).collect();
-    gaps.into_iter().map(|gap| dice.within(0..gap)).zip(mishaps).collect()
+    let cue = |position| {
+        let longest = if position == 0 { length } else { dice.pick(&[40, 150, 150, length / 2]) };
+        if dice.percent(30) { Cue::Call(dice.pick(CRITICAL_CALLS)) } else { Cue::Gap(dice.within(0..longest)) }
+    };
+    (0..).map(cue).zip(mishaps).collect()
 }
 
-/// Leaves out the combinations that Quorate is known not to withstand: a second act of meddling, a power cut beside a
-/// lost machine, and work by hand beside meddling, dying brokers, dead letters or an early reopening.
+/// Leaves out the combinations that Quorate is known not to withstand: a second act of meddling, and work
+/// by hand beside meddling, dying brokers, dead letters or an early reopening.
 fn tame(mishaps: &mut Vec<Mishap>, scene: &Scene) {
-    if mishaps.contains(&MachineIsLost) {
-        mishaps.retain(|mishap| !matches!(mishap, MachineLosesPower | EverythingLosesPower));
-    }
     let mut has_meddled = false;
     mishaps.retain(|mishap| !(mishap.meddles() && std::mem::replace(&mut has_meddled, true)));
     if has_meddled

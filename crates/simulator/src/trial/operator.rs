@@ -9,7 +9,7 @@ use quorate_proto::v1::{Command, QueueProgress, Run, RunStatus, Selection, Start
 use tokio::time::sleep;
 
 use super::judge::{self, Stop, Verdict};
-use super::mishaps::Mishap;
+use super::mishaps::{Cue, Mishap};
 use super::rescue::rescue;
 use super::scene::VHOST;
 use super::striking::strike;
@@ -67,6 +67,9 @@ fn next_command(world: &World, run: &Run, tries: usize) -> Option<Command> {
     // Both are what the manual or the error says to do, and the judge excuses no loss for them.
     if run.error.contains("has lost its members") && run.status() == RunStatus::RollbackPending {
         world.cluster.state().delete_dead_queues();
+    }
+    for full in run.kept_stages.iter().filter(|stage| stage.reason.contains("the queue is full")) {
+        course.applications.consume_all(&full.queue, &world.cluster);
     }
     let discard_stages = run.error.contains("the stage is damaged") && tries > 0;
     course.record.has_discarded |= discard_stages;
@@ -152,7 +155,7 @@ async fn start(world: &World) -> Option<Result<(), Refusal>> {
 /// The moment when a run reports its end is no call, and as good a time as any for brokers to die.
 fn strike_at_the_end(world: &Arc<World>) {
     let course = &mut *world.course();
-    let is_due = |&(_, mishap): &(u64, Mishap)| mishap.kills_brokers();
+    let is_due = |&(_, mishap): &(Cue, Mishap)| mishap.kills_brokers();
     if let Some((_, mishap)) = course.schedule.front().copied().filter(is_due).filter(|_| course.repairs == 0) {
         course.schedule.pop_front();
         if strike(world, course, mishap, Process::Coordinator, "") {

@@ -16,7 +16,6 @@ pub struct Record {
     /// Those on which a command was not refused.
     pub agents_used_by_hand: BTreeSet<usize>,
     pub was_cut_short_by_hand: bool,
-    pub was_reopened_by_hand: bool,
     /// Whether the operator has given up a stage.
     pub has_discarded: bool,
     pub tally: Tally,

@@ -12,6 +12,7 @@ use crate::cluster::NODES;
 use crate::system::Process;
 
 const TRIES: usize = 3;
+const GROUP_ROUNDS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug)]
@@ -39,29 +40,29 @@ pub async fn rescue(world: &World) {
     nodes.into_iter().for_each(|node| world.system().kill(Process::Agent(node)));
 
     let mut is_open = is_hasty && give(world, nodes[0], Order::Reopen { force }).await == Outcome::Done;
-    let mut refused = Vec::new();
-    for queue in world.scene.queues.iter().filter(|_| !is_open) {
-        if !on_any(world, &nodes, Order::Refill(&queue.name)).await {
-            refused.push(&queue.name);
+    let mut waiting: Vec<_> = world.scene.queues.iter().filter(|_| !is_open).map(|queue| &queue.name).collect();
+    // Those of a dead-letter group wait for one another.
+    for _ in 0..if world.scene.has_dead_letters() { GROUP_ROUNDS } else { 1 } {
+        for queue in std::mem::take(&mut waiting) {
+            if !on_any(world, &nodes, Order::Refill(queue)).await {
+                waiting.push(queue);
+            }
         }
-    }
-    // One of a dead-letter group waits for the others.
-    for queue in refused.into_iter().filter(|_| world.scene.has_dead_letters()) {
-        on_any(world, &nodes, Order::Refill(queue)).await;
     }
     for force in [false, true] {
         is_open = is_open || on_any(world, &nodes, Order::Reopen { force }).await;
     }
     world.course().record.count("Rescues", if is_open { "reopened by hand" } else { "left to the coordinator" });
-    world.course().record.was_reopened_by_hand = is_open;
     world.course().by_hand = false;
     Process::ALL.into_iter().for_each(|process| world.start(process));
 }
 
 async fn on_any(world: &World, nodes: &[usize], order: Order<'_>) -> bool {
     for &node in nodes {
-        // The manual says to repeat a command that was cut short on the same agent.
         let (mut outcome, mut tries) = (give(world, node, order).await, 1);
+        if outcome == Outcome::CutShort && world.course().dice.percent(40) {
+            continue;
+        }
         while outcome == Outcome::CutShort && tries < TRIES {
             sleep(PAUSE).await;
             (outcome, tries) = (give(world, node, order).await, tries + 1);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quorate_proto::v1::{Command, Limits, Verb};
 
-use super::mishaps::{Mishap, weight};
+use super::mishaps::{Cue, Mishap, weight};
 use super::scene::{TICKER, TICKS, VHOST};
 use super::world::{Course, World};
 use crate::cluster::NODES;
@@ -48,10 +48,11 @@ impl Fortune for Striker {
             course.shown.update(&mut course.record, &world.cluster.state(), &world.machines);
         }
 
-        let Some((gap, mishap)) = course.schedule.front_mut().filter(|_| weight > 0) else { return Luck::Arrives };
-        *gap = gap.saturating_sub(weight);
+        let Some((cue, mishap)) = course.schedule.front_mut() else { return Luck::Arrives };
+        // Either side of a named call.
+        let is_met = cue.is_met_by(call.name) && (matches!(cue, Cue::Gap(_)) || course.dice.percent(50));
         let mishap = *mishap;
-        if *gap > 0 || (mishap == Mishap::RequestOrReplyIsLost && !can_be_lost) {
+        if !is_met || (mishap == Mishap::RequestOrReplyIsLost && !can_be_lost) {
             return Luck::Arrives;
         }
         course.schedule.pop_front();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::applications::Applications;
-use super::mishaps::Mishap;
+use super::mishaps::{Cue, Mishap};
 use super::record::Record;
 use super::scene::Scene;
 use super::tracing::Shown;
@@ -29,7 +29,7 @@ pub struct World {
 /// Lock it before the cluster.
 pub struct Course {
     pub dice: Dice,
-    pub schedule: VecDeque<(u64, Mishap)>,
+    pub schedule: VecDeque<(Cue, Mishap)>,
     pub applications: Applications,
     pub record: Record,
     pub shown: Shown,

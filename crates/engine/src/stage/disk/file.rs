@@ -29,18 +29,27 @@ pub struct SpoolFile {
 
 impl SpoolFile {
     pub(super) async fn create(directory: PathBuf, segment: u32) -> Result<Self> {
-        let path = directory.join(segment.to_string());
-        let created = blocking(move || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
-            let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-            file.write_all(FORMAT)?;
-            Ok(Self { file: Arc::new(file), unsynced_directory: Some(directory) })
-        });
+        let created = blocking(move || Self::open(directory, segment, OpenOptions::new().create_new(true), 0));
         created.await.map_err(|error| match error.kind() {
             // An abandoned attempt took the number after this one's scan.
             ErrorKind::AlreadyExists => Fault::Unavailable("an earlier attempt is still ending".into()),
             _ => unwritable(error),
         })
+    }
+
+    pub(super) async fn extend(directory: PathBuf, segment: u32, after: u32) -> Result<Self> {
+        let opened = blocking(move || Self::open(directory, segment, OpenOptions::new().create(true), after));
+        opened.await.map_err(unwritable)
+    }
+
+    fn open(directory: PathBuf, segment: u32, options: &mut OpenOptions, after: u32) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+        let mut file = options.read(true).write(true).mode(0o600).open(directory.join(segment.to_string()))?;
+        file.write_all(FORMAT)?;
+        if !skip_records(&mut file, after)? {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        Ok(Self { file: Arc::new(file), unsynced_directory: Some(directory) })
     }
 }
 
@@ -81,14 +90,7 @@ impl RecordReader {
         if format.starts_with(&FORMAT[..VERSION_AT]) && (FORMAT[VERSION_AT] + 1..=b'9').contains(&format[VERSION_AT]) {
             return Err(io::Error::other(format!("{} has a newer format; use a newer release", path.display())));
         }
-        let mut prefix = [0; record::PREFIX_BYTES];
-        for _ in 0..skip {
-            match fill(&mut file, &mut prefix)?.then(|| record::length(&prefix)).flatten() {
-                Some(length) => file.seek_relative((length - prefix.len()) as i64)?,
-                None => return Ok(Self(None)),
-            }
-        }
-        Ok(Self(Some(file)))
+        Ok(Self(skip_records(&mut file, skip)?.then_some(file)))
     }
 
     pub fn next(&mut self) -> io::Result<Option<Bytes>> {
@@ -108,6 +110,18 @@ impl RecordReader {
         }
         Ok(last)
     }
+}
+
+/// False when the file has fewer.
+fn skip_records(file: &mut File, records: u32) -> io::Result<bool> {
+    let mut prefix = [0; record::PREFIX_BYTES];
+    for _ in 0..records {
+        match fill(file, &mut prefix)?.then(|| record::length(&prefix)).flatten() {
+            Some(length) => file.seek_relative((length - prefix.len()) as i64)?,
+            None => return Ok(false),
+        }
+    }
+    Ok(true)
 }
 
 /// False when the file ends first.

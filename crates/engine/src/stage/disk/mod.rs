@@ -81,6 +81,10 @@ impl Keeper for DiskSpools {
         Ok(Box::new(SpoolFile::create(self.directory(&id.key)?, id.segment).await?))
     }
 
+    async fn extend(&self, id: SegmentId, after: u32) -> Result<Box<dyn SegmentFile>> {
+        Ok(Box::new(SpoolFile::extend(self.directory(&id.key)?, id.segment, after).await?))
+    }
+
     async fn read(&self, id: SegmentId, skip: u32) -> Result<Records> {
         let path = self.directory(&id.key)?.join(id.segment.to_string());
         let records = stream::try_unfold(None, move |records: Option<RecordReader>| {

@@ -38,11 +38,13 @@ pub fn hides_repeats(case: &Case, unreported: u64) -> bool {
 }
 
 /// A classic queue that fails over just after its release has its plug back. A client that is let in during a refill,
-/// by a lifted fence or a forced reopening, finds the plug at the head.
+/// by a lifted fence or a forced reopening, finds the plug at the head. A dead letter that comes by a binding
+/// of a moment ago can get in ahead of it.
 pub fn lets_a_plug_out(case: &Case, plug: &Message) -> bool {
     let were_let_in = case.record.has(Mishap::OperatorLiftsTheFence) || case.has_kept_by_hand();
     let came_back = plug.redelivered && case.brokers_died();
-    case.tolerates("a plug that reached a client", came_back || were_let_in || case.has_lost_track())
+    let was_overtaken = case.record.has(Mishap::OperatorBinds);
+    case.tolerates("a plug that reached a client", came_back || were_let_in || was_overtaken || case.has_lost_track())
 }
 
 /// A queue with a TTL of its own is filled only in the release, when its feeders are released too. Their dead letters can
@@ -62,8 +64,7 @@ pub fn repeats_by_hand(case: &Case) -> bool {
     case.tolerates("repeats after work by hand", case.has_lost_track())
 }
 
-/// A coordinator does not remove the temporary queues of moves that a reopening by hand ended before it was cut short.
+/// A coordinator does not know of the temporary queues that work by hand has left when it was cut short.
 pub fn leaves_a_stage(case: &Case) -> bool {
-    let was_handed_back = case.record.was_cut_short_by_hand && !case.record.was_reopened_by_hand;
-    case.tolerates("a stage left after work by hand", was_handed_back || case.has_lost_track())
+    case.tolerates("a stage left after work by hand", case.record.was_cut_short_by_hand || case.has_lost_track())
 }

@@ -12,7 +12,6 @@ use quorate_proto::v1::RunStatus;
 
 use self::case::Case;
 pub use self::case::{Stop, Verdict};
-use super::scene::VHOST;
 use super::world::{Course, World};
 
 fn with_case(world: &World, stops: &[Stop], judge: impl FnOnce(&Case) -> Verdict) -> Verdict {
@@ -68,12 +67,8 @@ pub fn others(world: &World) -> Verdict {
 fn consume_everything(world: &World) {
     let applications = &mut world.course().applications;
     applications.stop(&mut world.cluster.state());
-    let Some(client) = world.cluster.state().connect(0, VHOST) else { return };
     // Emptying a queue uncovers dead letters for the next.
     for queue in world.scene.queues.iter().cycle().take(world.scene.queues.len().pow(2)) {
-        while let Some(message) = { world.cluster.state().fetch(client, &queue.name) } {
-            applications.note_delivery(&queue.name, &message, false);
-            world.cluster.state().acknowledge(client);
-        }
+        applications.consume_all(&queue.name, &world.cluster);
     }
 }

@@ -40,10 +40,13 @@ pub fn redeliveries_are_marked(case: &Case) -> Verdict {
     for (name, message) in &case.applications.unmarked {
         let is_promised = |queue: &Fixture| {
             let had_clients = case.was_put_back_late(queue) || case.record.has(Mishap::OperatorRescues);
-            queue.large_bytes == 0 && !had_clients && !known::marks_the_wrong_messages(case, queue)
+            let is_large = |it: &Fixture| it.large_bytes > 0 && (it.name == queue.name || it.feeds().is_some());
+            !case.scene.queues.iter().any(is_large) && !had_clients && !known::marks_the_wrong_messages(case, queue)
         };
+        // The marks go by position, which a repeat shifts.
+        let is_shifted = (0..=*message).any(|earlier| case.copies(earlier) > 1);
         require!(
-            case.copies(*message) > 1 || case.was_disturbed(name) || !case.scene.queue(name).is_some_and(is_promised),
+            is_shifted || case.was_disturbed(name) || !case.scene.queue(name).is_some_and(is_promised),
             "message {message} of {name} came again with no mark"
         );
     }
