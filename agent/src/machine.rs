@@ -32,7 +32,7 @@ impl Machine for ThisMachine {
             shared_disk: data_directory
                 .and_then(device)
                 .is_some_and(|data| Some(data) == device(&self.state_directory)),
-            host_memory_available: system.available_memory(),
+            host_memory_available: system.map_or(0, |system| system.available_memory()),
             snapshot_kinds: self.snapshots.kinds(),
             ..health
         }

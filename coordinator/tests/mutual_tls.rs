@@ -102,9 +102,9 @@ async fn a_form_posted_through_a_browser_with_a_certificate_makes_no_call() -> R
     let directory = cluster()?;
     let url = server(directory.path(), "agent-mq1", Need::Operate).await?;
     let read = |name| std::fs::read(directory.path().join(name));
-    let browser = reqwest::Client::builder()
+    let browser = quorate_service::transport::http_client()
         .no_proxy()
-        .add_root_certificate(reqwest::Certificate::from_pem(&read("ca.pem")?)?)
+        .tls_certs_only([reqwest::Certificate::from_pem(&read("ca.pem")?)?])
         .identity(reqwest::Identity::from_pem(
             &[read("operator-deploy.pem")?, read("operator-deploy-key.pem")?].concat(),
         )?)

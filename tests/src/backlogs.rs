@@ -29,7 +29,13 @@ impl Backlog {
         for number in 0..self.extra_bindings {
             client
                 .channel
-                .queue_bind(name, EXCHANGE, &format!("{}.{number}", self.queue), unanswered, table([]))
+                .queue_bind(
+                    name.into(),
+                    EXCHANGE.into(),
+                    format!("{}.{number}", self.queue).into(),
+                    unanswered,
+                    table([]),
+                )
                 .await?;
         }
         client.bind(name, EXCHANGE, &self.queue, table([])).await

@@ -57,7 +57,8 @@ impl Busy {
     }
 
     async fn work(&mut self, client: &Client) -> Result<()> {
-        let mut deliveries = client.channel.basic_consume(&self.queue, "", Default::default(), table([])).await?;
+        let mut deliveries =
+            client.channel.basic_consume(self.queue.as_str().into(), "".into(), Default::default(), table([])).await?;
         let consume = async {
             while let Some(delivery) = deliveries.next().await {
                 let delivery = delivery?;

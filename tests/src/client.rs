@@ -52,25 +52,31 @@ impl Client {
     /// Declares a durable queue, led by this client's node.
     pub async fn declare(&self, queue: &str, arguments: FieldTable) -> Result<()> {
         let options = QueueDeclareOptions { durable: true, ..Default::default() };
-        self.channel.queue_declare(queue, options, arguments).await?;
+        self.channel.queue_declare(queue.into(), options, arguments).await?;
         Ok(())
     }
 
     /// Declares a durable exchange.
     pub async fn exchange(&self, name: &str, kind: &str) -> Result<()> {
         let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
-        Ok(self.channel.exchange_declare(name, ExchangeKind::Custom(kind.into()), options, table([])).await?)
+        Ok(self.channel.exchange_declare(name.into(), ExchangeKind::Custom(kind.into()), options, table([])).await?)
     }
 
     pub async fn bind(&self, queue: &str, exchange: &str, key: &str, arguments: FieldTable) -> Result<()> {
-        Ok(self.channel.queue_bind(queue, exchange, key, QueueBindOptions::default(), arguments).await?)
+        Ok(self
+            .channel
+            .queue_bind(queue.into(), exchange.into(), key.into(), QueueBindOptions::default(), arguments)
+            .await?)
     }
 
     /// Publishes in order, and fails unless the broker confirms every message.
     pub async fn publish(&self, exchange: &str, messages: &[Message]) -> Result<()> {
         let publishes = messages.iter().map(async |Message { routing_key, properties, body }| {
             let options = BasicPublishOptions::default();
-            let confirm = self.channel.basic_publish(exchange, routing_key, options, body, properties.clone()).await?;
+            let confirm = self
+                .channel
+                .basic_publish(exchange.into(), routing_key.as_str().into(), options, body, properties.clone())
+                .await?;
             ensure!(confirm.await?.is_ack(), "the broker refused a message for {routing_key}");
             Ok(())
         });
@@ -85,12 +91,12 @@ impl Client {
     /// Ready messages. A quorum queue whose leader is slow says 0.
     pub async fn depth(&self, queue: &str) -> Result<u32> {
         let options = QueueDeclareOptions { passive: true, ..Default::default() };
-        Ok(self.channel.queue_declare(queue, options, table([])).await?.message_count())
+        Ok(self.channel.queue_declare(queue.into(), options, table([])).await?.message_count())
     }
 
     /// Takes one message and leaves it unacknowledged.
     pub async fn get(&self, queue: &str) -> Result<Option<Delivery>> {
-        Ok(self.channel.basic_get(queue, Default::default()).await?.map(|message| message.delivery))
+        Ok(self.channel.basic_get(queue.into(), Default::default()).await?.map(|message| message.delivery))
     }
 
     /// Waits for one message and leaves it unacknowledged.
@@ -104,7 +110,8 @@ impl Client {
         let depth = self.depth(queue).await? as usize;
         if depth > 0 {
             self.channel.basic_qos(WINDOW, Default::default()).await?;
-            let mut consumer = self.channel.basic_consume(queue, "", Default::default(), table([])).await?;
+            let mut consumer =
+                self.channel.basic_consume(queue.into(), "".into(), Default::default(), table([])).await?;
             let mut cancelled = false;
             loop {
                 // The depth counts expired messages too, so silence also ends the consumer.
@@ -121,7 +128,7 @@ impl Client {
                     Err(_) => true,
                 };
                 if !cancelled && (silent || messages.len() >= depth) {
-                    self.channel.basic_cancel(consumer.tag().as_str(), Default::default()).await?;
+                    self.channel.basic_cancel(consumer.tag().as_str().into(), Default::default()).await?;
                     cancelled = true;
                 }
             }
@@ -146,8 +153,8 @@ impl Client {
 
     pub async fn close(self) -> Result<()> {
         // Closing the channel first makes the broker finish with its acknowledgements.
-        self.channel.close(200, "done").await?;
-        Ok(self.connection.close(200, "done").await?)
+        self.channel.close(200, "done".into()).await?;
+        Ok(self.connection.close(200, "done".into()).await?)
     }
 }
 

@@ -62,7 +62,7 @@ impl Hammer {
             Ok(())
         };
         let published = published.await;
-        _ = client.connection.close(200, "done").await;
+        _ = client.connection.close(200, "done".into()).await;
         published
     }
 

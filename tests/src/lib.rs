@@ -33,7 +33,7 @@ pub use cluster::{Cluster, Shape};
 pub use delay::address as delayed;
 pub use hammer::Hammer;
 pub use install::tool;
-pub use management::Management;
+pub use management::{Management, loopback_http};
 pub use memory::peak_memory;
 pub use messages::{Damage, Message, backlog, ensure_same};
 pub use node::{Node, Ports};

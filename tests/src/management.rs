@@ -14,10 +14,14 @@ pub struct Management {
     http: reqwest::Client,
 }
 
+pub fn loopback_http() -> reqwest::ClientBuilder {
+    quorate_service::transport::http_client().no_proxy().tls_certs_only([])
+}
+
 impl Management {
     pub(crate) fn new(port: u16) -> Result<Self> {
         // A pooled connection would outlive its test's runtime, and hide a suspended listener.
-        let http = reqwest::Client::builder().pool_max_idle_per_host(0).no_proxy().tls_built_in_root_certs(false);
+        let http = loopback_http().pool_max_idle_per_host(0);
         Ok(Self { url: format!("http://127.0.0.1:{port}"), http: http.timeout(patience()).build()? })
     }
 

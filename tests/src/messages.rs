@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use lapin::BasicProperties;
 use lapin::types::ShortString;
 use rand::rngs::SmallRng;
-use rand::{RngCore, SeedableRng};
+use rand::{Rng, SeedableRng};
 
 /// What a migration must keep of a message.
 #[derive(Clone, PartialEq)]

@@ -244,7 +244,7 @@ impl Drop for Life {
 
 pub fn signal(pid: u32, signal: Signal) -> Result<()> {
     let pid = Pid::from_u32(pid);
-    let mut system = System::new();
+    let mut system = System::new()?;
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
     let sent = system.process(pid).and_then(|process| process.kill_with(signal));
     ensure!(sent == Some(true), "cannot send {signal} to process {pid}");

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use quorate_service::transport::is_loopback_host;
+use quorate_service::transport::{http_client, is_loopback_host};
 use reqsign_core::{FileRead, HttpSend};
 use reqwest::{Client, Url, redirect};
 
@@ -20,9 +20,8 @@ pub struct Host {
 impl Host {
     pub fn new() -> reqwest::Result<Self> {
         // A redirect would carry the session's token to another address.
-        let client = || {
-            Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT).redirect(redirect::Policy::none())
-        };
+        let client =
+            || http_client().connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT).redirect(redirect::Policy::none());
         Ok(Self { direct: client().no_proxy().build()?, proxied: client().build()? })
     }
 

@@ -79,6 +79,10 @@ impl Keeper for OwnSpools {
         self.disk.create(id, expected_bytes).await
     }
 
+    async fn extend(&self, id: SegmentId, after: u32) -> Result<Box<dyn SegmentFile>> {
+        self.disk.extend(id, after).await
+    }
+
     async fn read(&self, id: SegmentId, skip: u32) -> Result<Records> {
         self.disk.read(id, skip).await
     }

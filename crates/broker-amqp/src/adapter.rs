@@ -10,8 +10,9 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use crate::amqp::Endpoint;
-use crate::fence::{entry, seats};
+use crate::fence::notes::Note;
 use crate::fence::settings::{self, MAX_CONNECTIONS, MAX_QUEUES};
+use crate::fence::{entry, seats};
 use crate::management::{Management, found};
 use crate::names;
 use crate::session::Session;
@@ -49,7 +50,7 @@ impl Adapter {
         }
         match self.connect(vhost, through_the_fence || is_ajar).await {
             // The other agents must not go on with a view from before the breach.
-            Ok(_) if breach::is_noted(&self.management, vhost).await? => tokio::time::sleep(FRESH_FOR).await,
+            Ok(_) if Note::Breach.exists(&self.management, vhost).await? => tokio::time::sleep(FRESH_FOR).await,
             Ok(_) | Err(Fault::ShutOut) => {}
             Err(fault) => return Err(fault),
         }

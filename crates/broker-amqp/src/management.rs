@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use quorate_core::{Fault, Reason, Refusal};
 use quorate_engine::Backoff;
 use quorate_service::settings::Credentials;
-use quorate_service::transport::{is_loopback_host, root_cause};
+use quorate_service::transport::{http_client, is_loopback_host, root_cause};
 use reqwest::{Client, Method, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -60,13 +60,13 @@ impl Management {
             url.username().is_empty() && url.password().is_none(),
             "{flag} holds a login: give it in QUORATE_USERNAME and QUORATE_PASSWORD"
         );
-        let mut client = Client::builder().timeout(TIMEOUT).connect_timeout(CONNECT_TIMEOUT).no_proxy();
+        let mut client = http_client().tls_certs_only([]).timeout(TIMEOUT).connect_timeout(CONNECT_TIMEOUT).no_proxy();
         if url.scheme() == "https" {
-            client = client.use_preconfigured_tls(trust.load()?);
+            client = client.tls_backend_preconfigured(trust.load()?);
         } else if !url.host_str().is_some_and(is_loopback_host) {
             tracing::warn!("logins travel to {url} in clear: give {flag} an https address");
         }
-        let client = client.tls_built_in_root_certs(false).build()?;
+        let client = client.build()?;
         Ok(Arc::new(Self {
             client,
             url,

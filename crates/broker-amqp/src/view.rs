@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use crate::fence::clients::Clients;
 use crate::fence::entry::Connections;
-use crate::fence::{breach, settings};
+use crate::fence::notes::Note;
+use crate::fence::settings;
 use crate::management::{ApiError, Management};
 use crate::survey::Policies;
 
@@ -90,7 +91,8 @@ impl Views {
         let is_watched = is_up && latest.fence == FenceState::Cleared;
         let has_stranger = is_watched && latest.clients.has_stranger(management, vhost, &own.all()).await?;
         // Another agent's entry may have let a client in.
-        let is_breached = is_watched && management.agent_of().is_some() && breach::is_noted(management, vhost).await?;
+        let is_breached =
+            is_watched && management.agent_of().is_some() && Note::Breach.exists(management, vhost).await?;
         // Once they are lost, the next session may have raised the limit to get in.
         own.require_open()?;
         if !is_up || has_stranger || is_breached {

@@ -115,7 +115,7 @@ impl Fixture for Real<'_> {
     async fn bind(&self, queue: &str, exchange: &str, auto_delete: bool) -> Result<()> {
         let client = self.host.connect().await?;
         let options = ExchangeDeclareOptions { durable: true, auto_delete, ..Default::default() };
-        client.channel.exchange_declare(exchange, ExchangeKind::Direct, options, table([])).await?;
+        client.channel.exchange_declare(exchange.into(), ExchangeKind::Direct, options, table([])).await?;
         client.bind(queue, exchange, queue, table([])).await?;
         client.close().await
     }

@@ -11,7 +11,7 @@ use crate::runner::shared;
 const READ_ONLY: &str = "dashboard-token";
 
 fn request(method: Method, port: u16, path: &str) -> Result<RequestBuilder> {
-    Ok(reqwest::Client::builder().no_proxy().build()?.request(method, format!("http://127.0.0.1:{port}{path}")))
+    Ok(quorate_tests::loopback_http().build()?.request(method, format!("http://127.0.0.1:{port}{path}")))
 }
 
 fn plugin(cluster: &Cluster, method: Method, route: &str) -> Result<RequestBuilder> {

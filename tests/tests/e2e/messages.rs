@@ -106,7 +106,7 @@ fn unacknowledged_messages_keep_their_place() {
         let messages = host.load("orders", 100, 64).await?;
         let client = host.connect_to(1).await?;
         client.channel.basic_qos(30, Default::default()).await?;
-        let consumer = client.channel.basic_consume("orders", "", Default::default(), table([])).await?;
+        let consumer = client.channel.basic_consume("orders".into(), "".into(), Default::default(), table([])).await?;
         assert_eq!(consumer.clone().take(30).count().await, 30);
 
         cluster.migrate(&host, &[]).await?.exited(0)?;

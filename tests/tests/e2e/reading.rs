@@ -79,8 +79,10 @@ fn messages_that_a_consumer_held_are_marked_as_redelivered() {
                     host.publish("", messages).await?;
                     if *held > 0 {
                         consumer.channel.basic_qos(*held as u16, Default::default()).await?;
-                        let deliveries =
-                            consumer.channel.basic_consume(queue, "", Default::default(), table([])).await?;
+                        let deliveries = consumer
+                            .channel
+                            .basic_consume((*queue).into(), "".into(), Default::default(), table([]))
+                            .await?;
                         assert_eq!(deliveries.clone().take(*held).count().await, *held);
                         holders.push(deliveries);
                     }

@@ -19,7 +19,7 @@ use crate::runner::{BINARIES, shared};
 const SIGNED: &str = "AWS4-HMAC-SHA256 Credential=test/20250101/eu-west-1/ec2/aws4_request, Signature=0";
 
 async fn ec2(url: &str, parameters: &[(&str, &str)]) -> Result<String> {
-    let request = reqwest::Client::builder().no_proxy().build()?.post(url).header("authorization", SIGNED);
+    let request = quorate_tests::loopback_http().build()?.post(url).header("authorization", SIGNED);
     Ok(request
         .form(&[&[("Version", "2016-11-15")], parameters].concat())
         .send()

@@ -43,7 +43,10 @@ fn bindings_of_every_exchange_type_keep_their_exact_arguments() {
                 // The management API does not give a decimal away.
                 needs_agents(cluster, &host, &["--staging", staging], "not-amqp").await?;
                 for (exchange, key, arguments) in bindings.iter().filter(|binding| binding.2 == every_type()) {
-                    client.channel.queue_unbind("orders", exchange, key, arguments.clone()).await?;
+                    client
+                        .channel
+                        .queue_unbind("orders".into(), (*exchange).into(), (*key).into(), arguments.clone())
+                        .await?;
                 }
             }
             let before = exact_bindings(cluster, &host).await?;
@@ -56,7 +59,7 @@ fn bindings_of_every_exchange_type_keep_their_exact_arguments() {
                 client.publish(exchange, std::slice::from_ref(&message)).await?;
                 messages.push(message);
             }
-            client.channel.queue_unbind("orders", "amq.headers", "", matching.clone()).await?;
+            client.channel.queue_unbind("orders".into(), "amq.headers".into(), "".into(), matching.clone()).await?;
             client.publish("amq.headers", &messages[messages.len() - 1..]).await?;
             host.expect("orders", "quorum", &messages).await?;
         }
@@ -76,9 +79,21 @@ fn auto_delete_exchanges_survive_the_loss_of_their_only_queue() {
                 // The deletion of the inner one would take the outer one with it.
                 let (inner, outer) = (format!("{queue}-inner"), format!("{queue}-outer"));
                 for exchange in [&inner, &outer] {
-                    client.channel.exchange_declare(exchange, ExchangeKind::Fanout, options, table([])).await?;
+                    client
+                        .channel
+                        .exchange_declare(exchange.as_str().into(), ExchangeKind::Fanout, options, table([]))
+                        .await?;
                 }
-                client.channel.exchange_bind(&inner, &outer, "", Default::default(), table([])).await?;
+                client
+                    .channel
+                    .exchange_bind(
+                        inner.as_str().into(),
+                        outer.as_str().into(),
+                        "".into(),
+                        Default::default(),
+                        table([]),
+                    )
+                    .await?;
                 client.bind(queue, &inner, "", table([])).await?;
             }
             let topology = host.topology().await?;
@@ -208,7 +223,7 @@ fn classic_arguments_are_dropped_and_all_others_kept() {
         assert_eq!(host.queue("orders").await?["arguments"], kept);
         // A quorum queue with a single active consumer refuses a get.
         let client = host.connect().await?;
-        let consumer = client.channel.basic_consume("orders", "", Default::default(), table([])).await?;
+        let consumer = client.channel.basic_consume("orders".into(), "".into(), Default::default(), table([])).await?;
         let found: Vec<_> = consumer.take(10).map_ok(Message::from).try_collect().await?;
         ensure_same(&backlog("orders", 10, 64), &found)
     });

@@ -126,7 +126,8 @@ fn messages_with_a_ttl_are_kept_in_a_full_queue_and_behind_a_single_active_consu
         // Such a quorum queue refuses a get.
         let client = host.connect().await?;
         assert_eq!(client.depth("single").await?, 50);
-        let deliveries = client.channel.basic_consume("single", "", Default::default(), table([])).await?;
+        let deliveries =
+            client.channel.basic_consume("single".into(), "".into(), Default::default(), table([])).await?;
         let found: Vec<_> = deliveries.take(50).map_ok(Message::from).try_collect().await?;
         ensure_same(&backlog("single"), &found)
     });

@@ -3,7 +3,7 @@
 
 pub mod clients;
 pub mod entry;
-mod notes;
+pub mod notes;
 mod permissions;
 pub mod seats;
 pub mod settings;

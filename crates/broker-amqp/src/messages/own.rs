@@ -15,7 +15,7 @@ const PACKED_RECORD: &str = "x-quorate-record-lz4";
 pub fn encode(message: OwnMessage<'_>) -> Vec<u8> {
     match message {
         OwnMessage::Plug => pieces(PLUG, &[]),
-        OwnMessage::Record(record) => match lz4_flex::compress_prepend_size(record) {
+        OwnMessage::Record(record) => match lz4_flex::block::compress_prepend_size(record) {
             packed if packed.len() < record.len() => pieces(PACKED_RECORD, &packed),
             _ => pieces(RECORD, record),
         },
@@ -43,5 +43,5 @@ pub fn record(got: Got) -> Result<Bytes> {
     let is_packed = Properties::parse(&got.header)?.has_header(PACKED_RECORD)?;
     let block =
         lz4_flex::block::uncompressed_size(&got.body).ok().filter(|(size, _)| is_packed && *size <= record::MAX_BYTES);
-    Ok(block.and_then(|(size, block)| lz4_flex::decompress(block, size).ok()).unwrap_or(got.body).into())
+    Ok(block.and_then(|(size, block)| lz4_flex::block::decompress(block, size).ok()).unwrap_or(got.body).into())
 }

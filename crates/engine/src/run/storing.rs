@@ -70,7 +70,7 @@ impl<'a> Recorder<'a> {
         loop {
             let _ = lengths.wait_for(|&length| length > position).await;
             if self.stored.borrow().left_behind.contains(&agent.url) {
-                return std::future::pending().await;
+                std::future::pending::<!>().await;
             }
             let entries = self.log.entries_from(position);
             let length = position + entries.len();

@@ -160,7 +160,7 @@ fn a_spool_of_a_later_format_is_refused() {
     with_stage(async |stage, file| {
         write(stage, &[vec![]]).await;
         fs::write(file, "quorate spool 3\n").unwrap();
-        assert!(stage.scan().await.unwrap_err().to_string().contains("newer release"));
+        assert!(stage.scan().await.is_err_and(|fault| fault.to_string().contains("newer release")));
     });
 }
 

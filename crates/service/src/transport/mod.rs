@@ -4,6 +4,7 @@ mod access;
 mod client;
 mod connections;
 pub mod faults;
+mod http;
 mod security;
 mod server;
 mod tls;
@@ -11,6 +12,7 @@ mod tuning;
 
 pub use access::{Caller, Need, Peer, Role, authorize};
 pub use client::{Connection, explain, is_loopback_host, root_cause};
+pub use http::http_client;
 pub use security::{Security, SecurityArgs};
 pub use server::{Listener, standard_routes};
 pub use tls::{read_certificates, read_key};

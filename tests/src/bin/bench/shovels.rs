@@ -17,7 +17,7 @@ pub async fn migrate(backlogs: &Backlogs, nodes: &[Node]) -> Result<()> {
     let work = async |client: &Client, backlog: &Backlog| {
         let Backlog { queue, messages, .. } = backlog;
         let replace = async || {
-            client.channel.queue_delete(queue, Default::default()).await?;
+            client.channel.queue_delete(queue.as_str().into(), Default::default()).await?;
             backlog.declare(client, queue, quorum()).await
         };
         if messages.is_empty() {
@@ -29,7 +29,7 @@ pub async fn migrate(backlogs: &Backlogs, nodes: &[Node]) -> Result<()> {
         route.shovel(queue, &temporary).await?;
         replace().await?;
         route.shovel(&temporary, queue).await?;
-        client.channel.queue_delete(&temporary, Default::default()).await?;
+        client.channel.queue_delete(temporary.as_str().into(), Default::default()).await?;
         Ok(())
     };
     backlogs.each(QUEUES_PER_NODE, work).await

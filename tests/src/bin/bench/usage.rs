@@ -64,7 +64,7 @@ pub async fn wait_until_idle(cluster: &Cluster) {
 
 fn processor_time<'a>(processes: impl IntoIterator<Item = &'a Process>) -> u64 {
     let pids: Vec<_> = processes.into_iter().flat_map(Process::pid).map(Pid::from_u32).collect();
-    let mut system = System::new();
+    let mut system = System::new().expect("the benchmark needs a system whose processes can be read");
     let wanted = ProcessRefreshKind::nothing().without_tasks().with_cpu();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), false, wanted);
     pids.iter().filter_map(|&pid| system.process(pid)).map(sysinfo::Process::accumulated_cpu_time).sum()

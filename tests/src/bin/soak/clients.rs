@@ -106,7 +106,11 @@ impl Applications<'_> {
                 let (began, options) = (Instant::now(), BasicPublishOptions { mandatory: true, ..Default::default() });
                 let answer = timeout(SILENCE, async {
                     let properties = message.properties.clone();
-                    client.channel.basic_publish(INBOX, queue, options, &message.body, properties).await?.await
+                    client
+                        .channel
+                        .basic_publish(INBOX.into(), queue.as_str().into(), options, &message.body, properties)
+                        .await?
+                        .await
                 });
                 let confirm = answer.await.ok().and_then(Result::ok).filter(|confirm| confirm.is_ack());
                 let (confirmed, returned) = (confirm.is_some(), confirm.and_then(|it| it.take_message()).is_some());
@@ -131,7 +135,7 @@ impl Applications<'_> {
         let mut traffic = Traffic::default();
         self.reconnecting(first_node, async |client| {
             timeout(SILENCE, client.channel.basic_qos(PREFETCH, Default::default())).await??;
-            let subscription = client.channel.basic_consume(queue, "", Default::default(), table([]));
+            let subscription = client.channel.basic_consume(queue.into(), "".into(), Default::default(), table([]));
             let mut deliveries = timeout(SILENCE, subscription).await??;
             traffic.unsettled += usize::from(PREFETCH);
             while !self.stopping.get() {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use quorate_proto::v1::{RunStatus, Step};
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use crate::faults::Fault;
 use crate::operator::Act;

@@ -97,7 +97,7 @@ fn serve_gives_http_and_grpc_and_continues_its_run_after_a_crash() {
     shared(async |cluster| {
         let scene = Scene::load(cluster, &ONE_OF_EACH).await?;
         let (host, port) = (&scene.backlogs.host, cluster.free_port()?);
-        let (address, http) = (format!("127.0.0.1:{port}"), reqwest::Client::builder().no_proxy().build()?);
+        let (address, http) = (format!("127.0.0.1:{port}"), quorate_tests::loopback_http().build()?);
         let serve = ["serve", "--listen", &address];
         let mut server = scene.start(cluster, "first", &serve, &crash_at(Launch::new(), SWAPPED))?;
         server.logged("listening").await?;

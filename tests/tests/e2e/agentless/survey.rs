@@ -92,7 +92,7 @@ fn the_plan_agrees_with_that_of_the_agents() {
         let client = host.connect().await?;
         client.channel.basic_qos(5, BasicQosOptions { global: true }).await?;
         let exclusive = BasicConsumeOptions { exclusive: true, ..Default::default() };
-        let _consumer = client.channel.basic_consume("read", "", exclusive, table([])).await?;
+        let _consumer = client.channel.basic_consume("read".into(), "".into(), exclusive, table([])).await?;
         let topology = host.topology().await?;
 
         for options in [&[][..], &["--include-unmirrored"]] {

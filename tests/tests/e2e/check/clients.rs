@@ -20,7 +20,7 @@ fn a_consumer_with_global_qos_blocks_and_its_connection_is_named() {
         host.load("tasks", 0, 0).await?;
         let client = host.connect_to(1).await?;
         client.channel.basic_qos(10, BasicQosOptions { global: true }).await?;
-        let _consumer = client.channel.basic_consume("tasks", "", Default::default(), table([])).await?;
+        let _consumer = client.channel.basic_consume("tasks".into(), "".into(), Default::default(), table([])).await?;
 
         let finding = blocked(cluster, &host, &[], "global-qos").await?;
         let connections = host.management.list(&["connections"]).await?;
@@ -38,7 +38,7 @@ fn an_exclusive_consumer_blocks() {
         host.load("ledger", 0, 0).await?;
         let client = host.connect().await?;
         let exclusive = BasicConsumeOptions { exclusive: true, ..Default::default() };
-        let _consumer = client.channel.basic_consume("ledger", "", exclusive, table([])).await?;
+        let _consumer = client.channel.basic_consume("ledger".into(), "".into(), exclusive, table([])).await?;
         blocked(cluster, &host, &[], "exclusive-consumer").await?;
         assert!(client.is_connected());
         Ok(())
@@ -165,7 +165,8 @@ fn a_consumer_that_asks_to_be_cancelled_on_failover_blocks() {
         host.load("orders", 0, 0).await?;
         let subscribe = async || {
             let (client, arguments) = (host.connect().await?, [("x-cancel-on-ha-failover", AMQPValue::Boolean(false))]);
-            let consumer = client.channel.basic_consume("orders", "", Default::default(), table(arguments)).await?;
+            let consumer =
+                client.channel.basic_consume("orders".into(), "".into(), Default::default(), table(arguments)).await?;
             anyhow::Ok((client, consumer))
         };
         let (client, _consumer) = subscribe().await?;
@@ -208,7 +209,7 @@ fn requeueing_and_polling_a_single_active_queue_block_and_the_plan_names_conditi
         assert_eq!(requeue(&host.connect().await?).await?, jobs[1].body);
         assert!(host.connect().await?.get("single").await.is_err());
         let if_empty = QueueDeleteOptions { if_empty: true, ..Default::default() };
-        assert!(host.connect().await?.channel.queue_delete("single", if_empty).await.is_err());
+        assert!(host.connect().await?.channel.queue_delete("single".into(), if_empty).await.is_err());
         Ok(())
     });
 }

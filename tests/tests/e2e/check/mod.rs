@@ -100,11 +100,11 @@ fn number(value: i64) -> AMQPValue {
 async fn declare_with(client: &Client, queue: &str, change: impl FnOnce(&mut QueueDeclareOptions)) -> Result<()> {
     let mut options = QueueDeclareOptions { durable: true, ..Default::default() };
     change(&mut options);
-    Ok(client.channel.queue_declare(queue, options, table([])).await.map(drop)?)
+    Ok(client.channel.queue_declare(queue.into(), options, table([])).await.map(drop)?)
 }
 
 /// A consumer that takes up to `prefetch` messages and never acknowledges. Dropping it cancels it.
 async fn hold(client: &Client, queue: &str, prefetch: u16) -> Result<lapin::Consumer> {
     client.channel.basic_qos(prefetch, Default::default()).await?;
-    Ok(client.channel.basic_consume(queue, "", BasicConsumeOptions::default(), table([])).await?)
+    Ok(client.channel.basic_consume(queue.into(), "".into(), BasicConsumeOptions::default(), table([])).await?)
 }

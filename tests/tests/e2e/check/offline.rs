@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs};
 
 use quorate_proto::v1::Plan;
 use quorate_tests::{table, text};
-use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
 use super::{number, only_plan, plan};

@@ -10,7 +10,7 @@ use quorate_proto::v1::{Declaration, Options};
 use quorate_tests::{Shape, table, text};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::runner::disposable;
@@ -100,7 +100,7 @@ fn random_definition(random: &mut SmallRng, known: &str) -> Value {
     ];
     let mirroring = mirroring.get(random.random_range(0..6));
     let count = random.random_range(usize::from(mirroring.is_none())..3);
-    let parts = choices.choose_multiple(random, count).chain(mirroring);
+    let parts = choices.sample(random, count).chain(mirroring);
     parts.filter_map(Value::as_object).flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 

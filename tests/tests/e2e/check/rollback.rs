@@ -55,7 +55,8 @@ fn a_finding_that_blocks_a_rollback_can_be_accepted_as_its_remedy_says() {
         cluster.migrate(&host, &[]).await?.exited(0)?;
         host.management.put(&["queues", &host.name, "replies"], json!({"auto_delete": true})).await?;
         let client = host.connect().await?;
-        let _consumer = client.channel.basic_consume("replies", "", Default::default(), table([])).await?;
+        let _consumer =
+            client.channel.basic_consume("replies".into(), "".into(), Default::default(), table([])).await?;
         client.publish("", &quorate_tests::backlog("replies", 3, 64)).await?;
 
         cluster.quorate(&["rollback", "--yes"]).await?.exited(3)?.says("--accept auto-delete")?;

@@ -68,11 +68,11 @@ async fn expire_on_time(host: &Vhost, kind: &str, run: impl Future<Output = Resu
         expired.push(from);
     }
     ensure!(MOVING.iter().all(|queue| expired.iter().any(|from| from == queue)), "{expired:?} expired");
-    client.channel.queue_purge("clock", Default::default()).await?;
+    client.channel.queue_purge("clock".into(), Default::default()).await?;
     let queues = host.queues().await?;
     ensure!(MOVING.iter().all(|queue| queues[*queue]["type"] == kind), "{queues:?}");
     // It may have expired just now.
-    client.channel.queue_purge("sink", Default::default()).await?;
+    client.channel.queue_purge("sink".into(), Default::default()).await?;
     client.close().await
 }
 

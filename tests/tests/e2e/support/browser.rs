@@ -31,7 +31,7 @@ impl Browser {
         let driver = cluster.tool(&tools::on_path("chromedriver")?).env("PATH", std::env::var("PATH")?);
         let flags = Launch::new().switch(&format!("--port={port}"));
         let _driver = cluster.start_tool("chromedriver", driver.env("HOME", home.display()), flags)?;
-        let (http, downloads) = (reqwest::Client::builder().no_proxy().build()?, home.join("downloads"));
+        let (http, downloads) = (quorate_tests::loopback_http().build()?, home.join("downloads"));
         let mut browser = Self { http, session: format!("http://127.0.0.1:{port}/session"), downloads, _driver };
 
         let mut args = FLAGS.map(str::to_owned).to_vec();
