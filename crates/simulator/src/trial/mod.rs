@@ -28,7 +28,7 @@ use crate::cluster::Cluster;
 use crate::dice::Dice;
 use crate::system::Process;
 
-/// From here on a seed may combine any mishaps, and about one trial in a thousand fails.
+/// From here on a seed may combine any mishaps, and fewer than one trial in ten thousand fails.
 const FIRST_WILD_SEED: u64 = 1_000_000;
 /// Of simulated time.
 const PATIENCE: Duration = Duration::from_secs(600);
