@@ -12,10 +12,9 @@ use quorate_proto::v1::{Exchange, FenceChange, Inventory, NodeHealth};
 use crate::adapter::Adapter;
 use crate::messages::consumer::QueueConsumer;
 use crate::messages::publisher::QueuePublisher;
-use crate::messages::{head, own};
 use crate::observe::observe;
 use crate::topology::QueueChannel;
-use crate::{barrier, labels, view};
+use crate::{barrier, head, labels, own, view};
 
 /// Each takes a channel.
 const OBSERVATIONS_AT_ONCE: usize = 32;

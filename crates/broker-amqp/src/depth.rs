@@ -9,7 +9,7 @@ use quorate_proto::v1::{Depth, Queue};
 use tokio::time::{Instant, sleep};
 
 use crate::amqp::Channel;
-use crate::messages::head;
+use crate::head;
 use crate::session::Session;
 
 const PATIENCE: Duration = Duration::from_secs(10);

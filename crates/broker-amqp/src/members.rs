@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::management::{Management, found};
+use crate::management::{ApiError, Management};
 use crate::survey::read_queue;
 use crate::view::{self, Node, View};
 
@@ -51,7 +51,7 @@ pub async fn were_never_led(management: &Management, at: Place<'_>) -> Result<bo
     have_not_voted(management, at).await
 }
 
-/// False before RabbitMQ 3.13, which does not say.
+/// False where the broker does not say: before RabbitMQ 3.13, or when a node has only just stopped.
 async fn have_not_voted(management: &Management, at: Place<'_>) -> Result<bool> {
     #[derive(Deserialize)]
     struct Member {
@@ -59,8 +59,10 @@ async fn have_not_voted(management: &Management, at: Place<'_>) -> Result<bool> 
         #[serde(rename = "Term")]
         term: Value,
     }
-    let members: Option<Vec<Member>> =
-        found(management.get(&["queues", "quorum", at.vhost, at.queue, "status"]).await)?;
-    let terms: Vec<_> = members.iter().flatten().map(|member| member.term.as_u64()).collect();
+    let members: Vec<Member> = match management.get(&["queues", "quorum", at.vhost, at.queue, "status"]).await {
+        Err(ApiError::NotFound | ApiError::Failed(_)) => return Ok(false),
+        members => members?,
+    };
+    let terms: Vec<_> = members.iter().map(|member| member.term.as_u64()).collect();
     Ok(terms.iter().flatten().all(|&term| term == 0) && 2 * terms.iter().flatten().count() > terms.len())
 }

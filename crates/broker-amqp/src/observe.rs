@@ -14,8 +14,7 @@ use crate::survey::{read_bindings, read_queue};
 use crate::topology::require_copyable;
 use crate::{depth, labels, members, names};
 
-/// The broker's default. The management API does not show the setting.
-/// The management API does not show this either. Assuming a short one costs only a few more acknowledgements.
+/// The management API does not show it. Assuming a short one costs only a few more acknowledgements.
 const CONSUMER_TIMEOUT_MS: u64 = 2000;
 
 pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> {
@@ -43,7 +42,9 @@ pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> 
             if queue.r#type == "quorum" {
                 seen.absent_members = members::absent(management, at, &view, &queue, &online).await?;
                 let may_be_half_made = label.is_empty() && !session.memory().declared.contains(at.queue);
-                if may_be_half_made && members::were_never_led(management, at).await? {
+                // The broker cannot say while a node is down.
+                let can_be_asked = seen.running_nodes.len() == seen.nodes;
+                if may_be_half_made && can_be_asked && members::were_never_led(management, at).await? {
                     seen.absent_members = queue.replicas.iter().chain([&queue.leader]).cloned().collect();
                 }
                 let is_there = |node: &String| online.contains(node) && !seen.absent_members.contains(node);

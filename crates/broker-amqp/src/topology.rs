@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::amqp::{AmqpError, Channel, method};
 use crate::management::ApiError;
-use crate::messages::own;
+use crate::own;
 use crate::session::Session;
 use crate::view;
 

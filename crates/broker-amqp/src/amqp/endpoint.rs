@@ -67,15 +67,17 @@ impl Endpoint {
         let mut ports = Vec::from_iter(given.as_ref().map(|url| url.port().unwrap_or(usual_port)));
         if given.is_none() {
             let Overview { node, mut listeners } = management.query(&["overview"], "columns=node,listeners").await?;
-            // A node that is starting answers here before it takes AMQP connections.
-            let is_listening = node.is_empty() || listeners.iter().any(|it| it.protocol.starts_with("amqp"));
-            ensure!(is_listening, "no node is listening for AMQP connections");
+            let login = &management.credentials.username;
+            ensure!(!node.is_empty(), "{login:?} may not see the broker's nodes: give it the administrator tag");
             listeners.sort_by_key(|listener| listener.node != node);
             for listener in listeners.iter().filter(|listener| listener.protocol == protocol) {
                 ports.extend((!ports.contains(&listener.port)).then_some(listener.port));
             }
         }
-        ensure!(!ports.is_empty(), "the management API shows no {protocol} listener: give --amqp-url");
+        ensure!(
+            !ports.is_empty(),
+            "the management API shows no {protocol} listener: give --amqp-url, unless the nodes are still starting"
+        );
         Ok(Self {
             host: url.host_str().context("the broker's address has no host")?.trim_matches(['[', ']']).into(),
             ports,

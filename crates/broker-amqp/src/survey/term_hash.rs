@@ -53,9 +53,8 @@ impl TermHash {
         let add = |[a, b, c]: [u32; 3], block: &[u8], third: u32| {
             mix([a.wrapping_add(word(block, 0)), b.wrapping_add(word(block, 1)), c.wrapping_add(third)])
         };
-        let blocks = bytes.chunks_exact(12);
-        let rest = blocks.remainder();
-        let state = blocks.fold([RATIO, RATIO, seed], |state, block| add(state, block, word(block, 2)));
+        let (blocks, rest) = bytes.as_chunks::<12>();
+        let state = blocks.iter().fold([RATIO, RATIO, seed], |state, block| add(state, block, word(block, 2)));
         Self(add(state, rest, (word(rest, 2) << 8).wrapping_add(bytes.len() as u32))[2])
     }
 

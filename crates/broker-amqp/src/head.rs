@@ -7,9 +7,9 @@ use quorate_engine::broker::Place;
 use quorate_proto::v1::Queue;
 use tokio::time::timeout;
 
-use super::own;
 use crate::amqp::method::{self, Method};
 use crate::amqp::{Channel, Connection, Got};
+use crate::own;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// For a delivery that may never come, from a queue that has just answered.
