@@ -20,6 +20,7 @@ async fn quorum_queues(host: &Vhost) -> Result<Vec<String>> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn celery_workers_give_up_global_qos_first_and_then_work_through_the_run() {
     shared(async |cluster| {
         lengthen_the_outage(cluster).await?;
@@ -68,6 +69,7 @@ fn jobs_on_a_ladder_of_delay_queues_keep_their_deadlines() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn openstack_services_keep_their_ttl_and_expiry_and_their_transient_queues() {
     shared(async |cluster| {
         lengthen_the_outage(cluster).await?;

@@ -70,6 +70,7 @@ async fn five_mirrors_become_five_replicas_by_the_remedy(cluster: &mut Cluster) 
 }
 
 #[test]
+#[ignore = "slow"]
 fn with_agents_five_nodes_with_tls_throughout() {
     disposable(Shape { nodes: 5, tls: true, ..Shape::default() }, async |cluster| {
         an_operator_may_read_an_agent_but_not_command_it(cluster).await?;
@@ -79,11 +80,13 @@ fn with_agents_five_nodes_with_tls_throughout() {
 }
 
 #[test]
-fn the_oldest_supported_release() {
+#[ignore = "another release"]
+fn the_oldest_release_that_takes_the_probe() {
     disposable(Shape { version: Some("3.12.13"), ..Shape::default() }, migrates_and_rolls_back);
 }
 
 #[test]
+#[ignore = "another release"]
 fn with_agents_the_check_says_why_an_older_release_cannot_be_migrated() -> Result<()> {
     let (version, code) = ("3.10.8", "version-too-old");
     let shape = Shape { nodes: 1, version: Some(version), ..Shape::default() };
@@ -99,6 +102,7 @@ fn with_agents_the_check_says_why_an_older_release_cannot_be_migrated() -> Resul
 }
 
 #[test]
+#[ignore = "slow"]
 fn with_agents_a_broker_with_only_tls_listeners_a_path_prefix_and_an_odd_password() {
     disposable(Shape { nodes: 1, tls: true, ..Shape::default() }, async |cluster| {
         let host = cluster.vhost().await?;

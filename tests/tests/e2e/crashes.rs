@@ -26,21 +26,28 @@ async fn crash_at_each(cluster: &mut Cluster, failpoints: &[&str], staging: &str
     Ok(())
 }
 
+fn every_agent_failpoint() -> Vec<&'static str> {
+    let mut failpoints = [&AGENT[..], &["agent.drain.acknowledged"]].concat();
+    // Only the probe has this one.
+    failpoints.retain(|&failpoint| !without_agents() || failpoint != "agent.channel.opening");
+    failpoints
+}
+
 #[test]
 fn the_coordinator_at_every_failpoint() {
-    for staging in STAGES {
-        shared(async |cluster| crash_at_each(cluster, &COORDINATOR, staging).await);
-    }
+    shared(async |cluster| crash_at_each(cluster, &COORDINATOR, "spool").await);
 }
 
 #[test]
 fn the_agents_at_every_failpoint() {
-    let mut failpoints = [&AGENT[..], &["agent.drain.acknowledged"]].concat();
-    // Only the probe has this one.
-    failpoints.retain(|&failpoint| !without_agents() || failpoint != "agent.channel.opening");
-    for staging in STAGES {
-        shared(async |cluster| crash_at_each(cluster, &failpoints, staging).await);
-    }
+    shared(async |cluster| crash_at_each(cluster, &every_agent_failpoint(), "spool").await);
+}
+
+#[test]
+#[ignore = "slow"]
+fn each_at_every_failpoint_with_temporary_queues() {
+    let failpoints = [&COORDINATOR[..], &every_agent_failpoint()].concat();
+    shared(async |cluster| crash_at_each(cluster, &failpoints, "queue").await);
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub fn disposable(shape: Shape, test: impl AsyncFnOnce(&mut Cluster) -> Result<(
 fn run(shape: Shape, reuse: bool, test: impl AsyncFnOnce(&mut Cluster) -> Result<()>) {
     let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
     let runtime = Runtime::new().expect("a runtime");
-    let mut cluster = match idle.take().filter(|(other, _)| *other == shape) {
+    let mut cluster = match idle.take_if(|(other, _)| *other == shape) {
         Some((_, cluster)) => cluster,
         None => runtime.block_on(Cluster::start(&BINARIES, &shape)).unwrap_or_else(|error| panic!("{error:?}")),
     };
@@ -51,7 +51,8 @@ fn run(shape: Shape, reuse: bool, test: impl AsyncFnOnce(&mut Cluster) -> Result
         eprintln!("{}", cluster.log_tails());
     }
     match outcome {
-        Ok(Ok(())) => *idle = reuse.then_some((shape, cluster)),
+        Ok(Ok(())) if reuse => *idle = Some((shape, cluster)),
+        Ok(Ok(())) => {}
         Ok(Err(error)) => panic!("{error:?}"),
         Err(panic) => resume_unwind(panic),
     }

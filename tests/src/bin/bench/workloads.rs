@@ -113,7 +113,7 @@ impl Case {
 /// A list of order lines of the same length, with values drawn from these random bytes.
 fn json_from(random: &[u8]) -> Vec<u8> {
     let mut json = String::from("[");
-    for bytes in random.chunks_exact(8) {
+    for bytes in random.as_chunks::<8>().0 {
         let id = bytes[..4].iter().fold(0, |id, &byte| id << 8 | u32::from(byte));
         let status = ["open", "paid", "packed", "shipped"][usize::from(bytes[4] % 4)];
         let (product, quantity, price) = (bytes[5], bytes[6] % 10, bytes[7]);

@@ -50,12 +50,14 @@ async fn main() -> Result<()> {
 async fn live(cluster: &mut Cluster) -> Result<()> {
     let host = Backlogs::load(cluster.vhost().await?, &[(0, 0); LIVE_QUEUES]).await?.host;
     host.synchronised().await?;
-    let took = median(async || {
-        let outcome = cluster.check(&host, &["--json"]).await?;
-        ensure!(outcome.json()?["plans"][0]["totals"]["compatible"] == LIVE_QUEUES, "not every queue was planned");
-        Ok(outcome.took)
-    });
-    println!("live, {LIVE_QUEUES} queues: {:.2?}", took.await?);
+    for (way, cli) in [("with agents", cluster.cli()), ("with --broker", cluster.broker_cli())] {
+        let took = median(async || {
+            let outcome = cli.run(&["check", "--json", "--vhost", &host.name]).await?;
+            ensure!(outcome.json()?["plans"][0]["totals"]["compatible"] == LIVE_QUEUES, "not every queue was planned");
+            Ok(outcome.took)
+        });
+        println!("live, {LIVE_QUEUES} queues, {way}: {:.2?}", took.await?);
+    }
     Ok(())
 }
 

@@ -152,7 +152,7 @@ fn as_a_declaration_has_started_the_members_and_no_election() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "slow"]
 fn in_the_middle_of_two_thousand_queues() {
     shared(async |cluster| {
         let mut sizes = [EMPTY; 2000];

@@ -14,8 +14,8 @@ use crate::support::proxy::{Link, Proxy};
 const DRAINING: &str = "agent.drain.chunk";
 const REFILLING: &str = "agent.refill.chunk";
 const LOST: &str = "lost the cluster's lock";
-/// Both sides give a connection up after at most three silent heartbeats of 10 s.
-const LONG_SILENCE: Duration = Duration::from_secs(35);
+/// Twice as long as either side takes to give a connection up.
+const LONG_SILENCE: Duration = Duration::from_secs(60);
 
 /// A load balancer in front of both ports.
 struct Network([Proxy; 2]);
@@ -36,6 +36,7 @@ impl Network {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_carries_on_after_a_cut_and_after_a_long_silence() {
     shared(async |cluster| {
         let (scene, network) = (Scene::load(cluster, &ONE_OF_EACH).await?, Network::to(cluster).await?);

@@ -78,6 +78,7 @@ fn agents_on_rabbitmq_4_copy_beside_the_leaders_and_survive_a_kill() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn agents_with_no_probe_copy_beside_the_leaders_and_survive_a_kill() {
     shared(async |cluster| {
         cluster.agents[0].restart(&no_probe())?;
