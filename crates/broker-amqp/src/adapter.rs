@@ -13,8 +13,8 @@ use crate::amqp::Endpoint;
 use crate::fence::notes::Note;
 use crate::fence::settings::{self, MAX_CONNECTIONS, MAX_QUEUES};
 use crate::fence::{entry, seats};
+use crate::leftovers;
 use crate::management::{Management, found};
-use crate::names;
 use crate::session::Session;
 use crate::survey::Survey;
 use crate::view::{FRESH_FOR, FenceState};
@@ -73,6 +73,7 @@ impl Adapter {
         }
         let endpoint = Endpoint::find(&self.management, self.amqp_url.as_deref()).await.map_err(Fault::unavailable)?;
         let User { tags } = self.management.get_always("whoami").await?;
+        leftovers::end_deletions(&self.management).await?;
         let mut entered = entry::enter(&self.management, &endpoint, vhost, may_pass).await?;
         seats::take(&self.management, vhost, &entered.connections).await?;
         entered.is_breached |= was_lifted;
@@ -142,21 +143,11 @@ impl Adapter {
 
     /// Removes the run's labels, and leaves the virtual hosts.
     pub(crate) async fn forget(&self, run: &str) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Exchange {
-            vhost: String,
-            name: String,
-        }
         let mut sessions = self.sessions.lock().await;
         for (_, session) in sessions.drain() {
             session.close().await;
         }
         seats::clear(&self.management).await?;
-        let exchanges: Vec<Exchange> =
-            self.management.query(&["exchanges"], "disable_stats=true&columns=vhost,name").await?;
-        for Exchange { vhost, name } in exchanges.iter().filter(|exchange| names::run_of(&exchange.name) == Some(run)) {
-            self.management.delete(&["exchanges", vhost, name]).await?;
-        }
-        Ok(())
+        leftovers::delete_exchanges(&self.management, run).await
     }
 }

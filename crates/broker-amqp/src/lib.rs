@@ -9,6 +9,7 @@ mod directory;
 mod fence;
 mod head;
 mod labels;
+mod leftovers;
 mod management;
 mod members;
 mod messages;

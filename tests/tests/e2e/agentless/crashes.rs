@@ -152,6 +152,25 @@ fn as_a_declaration_has_started_the_members_and_no_election() {
 }
 
 #[test]
+fn as_the_broker_is_deleting_an_exchange_for_it() {
+    shared(async |cluster| {
+        let scene = Scene::load(cluster, &[WITHIN_BUDGET]).await?;
+        ends_with(&mut scene.migrate(cluster, &[], &Launch::new())?, Some(0)).await?;
+        let run = scene::cli(cluster).run(&["status", "--json"]).await?.json()?;
+        let (host, id) = (&scene.backlogs.host, &run["id"]);
+        let mark = format!(
+            r#"ok = rabbit_runtime_parameters:set(<<"{}">>, <<"exchange-delete-in-progress">>,
+                <<"quorate.labels.", {id}>>, true, <<"{MIGRATOR}">>)."#,
+            host.name
+        );
+        cluster.nodes[0].eval(&mark).await?;
+        ends_with(&mut scene.start(cluster, "second", &["rollback", "--yes"], &Launch::new())?, Some(0)).await?;
+        assert_eq!(host.management.list(&["parameters", "exchange-delete-in-progress"]).await?.len(), 0);
+        scene.expect("classic").await
+    });
+}
+
+#[test]
 #[ignore = "slow"]
 fn in_the_middle_of_two_thousand_queues() {
     shared(async |cluster| {
