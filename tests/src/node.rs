@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::cli::Outcome;
+use crate::cli::{Cli, Outcome};
 use crate::delay::{self, DISTANT};
 use crate::install::Installation;
 use crate::sandbox::{Program, Sandbox};
@@ -128,6 +128,11 @@ impl Node {
     pub async fn ctl(&self, arguments: &[&str]) -> Result<String> {
         let outcome = Outcome::of(self.rabbitmqctl.command(), arguments).await?;
         Ok(outcome.exited(0)?.stdout.trim().to_owned())
+    }
+
+    /// `rabbitmqctl`, in this node's environment.
+    pub fn cli(&self) -> Cli {
+        Cli(self.rabbitmqctl.clone())
     }
 
     /// Evaluates an Erlang expression on this node.

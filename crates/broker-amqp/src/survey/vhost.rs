@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::arguments::Table;
 use super::policies::Policies;
-use super::row::type_name;
+use super::row::{Row, type_name};
 use super::{bindings, depths, listing, scratch};
 use crate::management::{ApiError, Management};
 
@@ -56,7 +56,10 @@ async fn limits(api: &Management, vhost: &str) -> Result<Limits, ApiError> {
 async fn queues(api: &Management, vhost: &str) -> Result<(Vec<Queue>, Policies), ApiError> {
     let (policies, mut rows, live) =
         tokio::try_join!(Policies::read(api, vhost), listing::defined(api, vhost), listing::live(api, vhost))?;
-    rows.extend(live.into_iter().filter(|(_, row)| row.is_classic()));
+    for (name, row) in live.into_iter().filter(|(_, row)| row.is_classic()) {
+        let row = rows.remove(&name).into_iter().fold(row, Row::with_mirrors_of);
+        rows.insert(name, row);
+    }
     rows.retain(|name, _| !name.starts_with(scratch::SCRATCH_QUEUES));
     let is_stale = rows.values().any(|row| policies.are_older_than(row));
     let policies = if is_stale { Policies::read(api, vhost).await? } else { policies };

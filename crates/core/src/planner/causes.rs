@@ -147,6 +147,11 @@ causes! {
     BROKER_FENCE = "broker-fence", Stops,
         "A fence around the whole broker suspends its listeners, which only agents can do.",
         "Use --fence vhost, or run with agents.";
+    UNDEFINED_TYPE = "undefined-type", StopsUnlessAccepted,
+        "A queue that does not move has the x-queue-type \"undefined\", so redeclaring it would be refused with 406 \
+         once the virtual host has a default queue type. Agents would mend the argument.",
+        "Migrate it too, with --include-unmirrored, or run with agents. If nothing redeclares it, add --accept \
+         undefined-type.";
     MAY_EXPIRE = "may-expire", StopsUnlessAccepted,
         "A queue that does not move expires when unused, and could do so with its messages while clients are out. \
          Agents would keep it alive.",

@@ -219,6 +219,24 @@ fn bindings_that_the_broker_cannot_list_are_named_as_the_cause() {
 }
 
 #[test]
+fn mirrors_count_as_synchronised_when_they_are_with_no_automatic_synchronisation() {
+    shared(async |cluster| {
+        let host = cluster.plain_vhost("manual").await?;
+        host.load("lagging", 5, 64).await?;
+        host.policy("ha", "", "queues", 0, json!({"ha-mode": "all"})).await?;
+        host.declare("early", table([])).await?;
+        eventually("only the queue with an older backlog to lag", async || {
+            let plan = plan(&cluster.broker_cli(), &host, &[]).await?;
+            let lagging = plan.findings.iter().filter(|finding| finding.code == "unsynchronised");
+            let names: Vec<_> = lagging.flat_map(|finding| &finding.samples).map(|sample| &sample.name).collect();
+            ensure!(names == ["lagging"], "{names:?} do");
+            Ok(())
+        })
+        .await
+    });
+}
+
+#[test]
 fn one_node_without_relaxed_checks_is_found() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use lapin::options::{BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeleteOptions};
 use lapin::types::AMQPValue;
 use quorate_proto::v1::Severity;
@@ -56,9 +57,13 @@ fn an_auto_delete_queue_blocks_only_with_a_backlog() {
             declare_with(&client, "replies", |options| options.auto_delete = true).await?;
             declare_with(&client, "private", |options| options.exclusive = true).await?;
             let _consumer = hold(&client, "replies", 1).await?;
-            let calm = plan(cluster, &host, &[]).await?;
-            assert!(calm.ready);
-            assert_eq!(names(&finding(&calm, "ends-with-clients", Severity::Warning)?), ["private", "replies"]);
+            eventually("the consumer to show", async || {
+                let calm = plan(cluster, &host, &[]).await?;
+                let ending = finding(&calm, "ends-with-clients", Severity::Warning)?;
+                ensure!(calm.ready && names(&ending) == ["private", "replies"], "{ending:?}");
+                Ok(())
+            })
+            .await?;
 
             host.publish("", &backlog("replies", 10, 64)).await?;
             assert_eq!(names(&blocked(cluster, &host, &["--skip-unsuitable"], "auto-delete").await?), ["replies"]);
@@ -179,7 +184,7 @@ fn a_consumer_that_asks_to_be_cancelled_on_failover_blocks() {
 }
 
 #[test]
-fn requeueing_and_polling_a_single_active_queue_block_and_the_plan_names_conditional_deletes() {
+fn with_agents_requeueing_and_polling_a_single_active_queue_block_and_the_plan_names_conditional_deletes() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;
         let jobs = host.load("jobs", 3, 64).await?;

@@ -1,7 +1,8 @@
 //! What binding a queue again, or rebuilding it, would change.
 
+use anyhow::ensure;
 use quorate_proto::v1::Severity;
-use quorate_tests::{Message, backlog, table};
+use quorate_tests::{Message, backlog, eventually, table};
 
 use super::{blocked, finding, names, plan, set_plugin};
 use crate::runner::shared;
@@ -41,7 +42,13 @@ fn the_plan_counts_and_lists_the_feeders_that_it_rebuilds() {
         let retries: Vec<_> = backlog("retry", 2000, 100).into_iter().map(later).collect();
         host.publish("", &retries).await?;
 
-        let plan = plan(cluster, &host, &[]).await?;
+        // Without agents, bytes come from the statistics.
+        let sized = async || {
+            let plan = plan(cluster, &host, &[]).await?;
+            ensure!(plan.totals.is_some_and(|totals| totals.bytes.is_some()), "they are unknown");
+            Ok(plan)
+        };
+        let plan = eventually("the queues' sizes", sized).await?;
         let totals = plan.totals.unwrap_or_default();
         assert_eq!(
             (totals.messages, totals.bytes, totals.migrating, totals.rebuilt),

@@ -73,7 +73,7 @@ pub async fn follow(cluster: &Cluster, remedy: &str) -> Result<()> {
     let (_, commands) = remedy.split_once('\n').with_context(|| format!("no command in {remedy:?}"))?;
     let mut shell = tokio::process::Command::new("sh");
     shell.env_clear().env("QUORATE", &cluster.binaries.quorate).current_dir(cluster.directory());
-    for program in [cluster.cli().command(), cluster.agent_cli(0).command()] {
+    for program in [cluster.cli().command(), cluster.nodes[0].cli().command()] {
         shell.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
     }
     let output = shell.args(["-ec", &format!("quorate() {{ \"$QUORATE\" \"$@\"; }}\n{commands}")]).output().await?;

@@ -119,7 +119,7 @@ fn comparable(mut plan: Plan) -> BTreeSet<String> {
 }
 
 #[test]
-fn a_file_is_planned_as_the_broker_imports_it() {
+fn with_agents_a_file_is_planned_as_the_broker_imports_it() {
     shared(async |cluster| {
         let path = cluster.directory().join("written.json").display().to_string();
         let (mut differing, mut verdicts) = (Vec::new(), BTreeSet::new());

@@ -1,11 +1,12 @@
 //! Policies that would apply differently to a quorum queue.
 
 use quorate_proto::v1::{Finding, Severity};
-use quorate_tests::{backlog, table, text};
+use quorate_tests::{backlog, table, text, without_agents};
 use serde_json::{Value, json};
 
 use super::{blocked, finding, import_companions, names, plan};
 use crate::runner::shared;
+use crate::support::needs_agents;
 
 fn changes(finding: &Finding) -> Vec<[&str; 3]> {
     let all = finding.samples.iter().flat_map(|sample| &sample.changes);
@@ -132,6 +133,9 @@ fn a_tie_is_predicted_as_the_broker_breaks_it() {
             host.policy(&format!("cap-{limit}"), ".*", "quorum_queues", 0, json!({"max-length": limit})).await?;
         }
         host.load("orders", 0, 0).await?;
+        if without_agents() {
+            return needs_agents(cluster, &host, &[], "open-policy-tie").await;
+        }
         let plan = plan(cluster, &host, &[]).await?;
         finding(&plan, "policy-tie", Severity::Warning)?;
         let change = finding(&plan, "policy-change", Severity::Blocker)?;

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use quorate_proto::v1::Severity;
-use quorate_tests::{Cluster, Vhost, table, text};
+use quorate_tests::{Cluster, Vhost, table, text, without_agents};
 use serde_json::json;
 
 use super::{finding, follow, names, plan};
 use crate::runner::shared;
+use crate::support::needs_agents;
 
 async fn redeclares(host: &Vhost, queue: &str, kind: Option<&str>) -> Result<bool> {
     match host.connect().await?.declare(queue, table(kind.map(|kind| ("x-queue-type", text(kind))))).await {
@@ -79,6 +80,9 @@ fn a_default_of_the_text_undefined_breaks_no_redeclaration() {
         host.mirror("^orders$").await?;
         let (orders, local) = (host.load("orders", 5, 64).await?, host.load("local", 5, 64).await?);
         set_undefined(cluster, &host).await?;
+        if without_agents() {
+            return needs_agents(cluster, &host, &[], "undefined-type").await;
+        }
         for command in [&["migrate", "--vhost", &host.name, "--yes"][..], &["rollback", "--yes"]] {
             cluster.quorate(command).await?.exited(0)?;
             for queue in ["orders", "local"] {
@@ -106,7 +110,12 @@ fn the_check_names_a_wiped_default_queue_type_and_its_command_restores_it() {
             }
             assert!(!redeclares(&host, "orders", None).await?);
             let wiped = finding(&plan(cluster, &host, &[]).await?, "no-default-type", Severity::Warning)?;
-            follow(cluster, &wiped.remedy).await?;
+            let followed = follow(cluster, &wiped.remedy).await;
+            if is_text && without_agents() {
+                assert!(followed.is_err_and(|error| error.to_string().contains("undefined-type")));
+                break;
+            }
+            followed?;
             assert!(redeclares(&host, "orders", None).await? && redeclares(&host, "local", None).await?);
         }
         Ok(())

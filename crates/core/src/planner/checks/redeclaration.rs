@@ -12,6 +12,7 @@ use crate::planner::{
 
 pub fn check(host: &Host, selection: &Selection, findings: &mut Findings) {
     check_present(host, findings);
+    check_undefined(host, selection, findings);
     if !selection.migrating.contains(&true) {
         return;
     }
@@ -46,6 +47,22 @@ pub fn check(host: &Host, selection: &Selection, findings: &mut Findings) {
     }
     for (node, health) in host.healths().filter(|(_, health)| !health.boot_definitions.is_empty()) {
         findings.add(causes::BOOT_DEFINITIONS.on("node", node).measured(&health.boot_definitions));
+    }
+}
+
+/// Only the broker's internals can change an argument, as setting a default has to.
+fn check_undefined(host: &Host, selection: &Selection, findings: &mut Findings) {
+    let sets_default = match host.options.default_queue_type() {
+        DefaultQueueType::Keep => false,
+        DefaultQueueType::Unspecified => selection.migrating.contains(&true),
+        DefaultQueueType::Classic | DefaultQueueType::Quorum => true,
+    };
+    if sets_default && host.default_queue_type().is_none() && host.abilities.needs_no_internals {
+        let staying = host.subjects.iter().filter(|subject| !selection.migrating[subject.id]);
+        let lasting = staying.filter(|subject| !subject.queue.exclusive);
+        for subject in lasting.filter(|subject| subject.queue.arguments.iter().any(is_undefined_type)) {
+            findings.add(subject.shows(&causes::UNDEFINED_TYPE));
+        }
     }
 }
 

@@ -88,6 +88,19 @@ fn a_hash_ring_and_a_broker_fence_need_agents() {
 }
 
 #[test]
+fn a_queue_of_the_type_undefined_blocks_only_if_it_stays_and_the_default_is_set() {
+    let mut setup = needs_agents("undefined-type", |setup| {
+        setup.queue("local", 0, json!({"x-queue-type": "undefined"}));
+        setup.options.queues = vec!["orders".into()];
+    });
+    setup.options.set_default_queue_type(DefaultQueueType::Keep);
+    assert!(setup.plan().plan.ready);
+    setup.options.set_default_queue_type(DefaultQueueType::Classic);
+    setup.options.queues.clear();
+    assert!(setup.plan().plan.ready);
+}
+
+#[test]
 fn an_expiry_blocks_a_move_and_can_be_accepted_for_a_queue_that_stays() {
     let mut setup = needs_agents("not-kept-alive", |setup| {
         setup.queue("brief", 0, json!({"x-expires": 1000}));
