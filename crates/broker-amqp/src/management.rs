@@ -22,6 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_FOR: Duration = Duration::from_secs(6);
 /// Spares the broker a connection for every queue that is under way.
 const MAX_REQUESTS: usize = 32;
+const FOREIGN: &str = "its answer is not RabbitMQ's";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
@@ -110,10 +111,20 @@ impl Management {
         found(self.send(Method::DELETE, &self.credentials, path, "", None).await).map(drop)
     }
 
+    /// For a type that makes its own sense of a key that comes twice.
+    pub(crate) async fn verbatim<T: DeserializeOwned>(&self, path: &[&str], query: &str) -> Result<T, ApiError> {
+        self.fetch(&self.credentials, path, query).await
+    }
+
+    /// The broker repeats some keys, such as a STOMP client's properties. The last counts.
     async fn read<T: DeserializeOwned>(&self, login: &Credentials, path: &[&str], query: &str) -> Result<T, ApiError> {
+        serde_json::from_value(self.fetch(login, path, query).await?).map_err(|_| self.unreachable(FOREIGN))
+    }
+
+    async fn fetch<T: DeserializeOwned>(&self, login: &Credentials, path: &[&str], query: &str) -> Result<T, ApiError> {
         let _turn = self.turns.acquire().await;
         let response = self.send(Method::GET, login, path, query, None).await?;
-        response.json().await.map_err(|_| self.unreachable("its answer is not RabbitMQ's"))
+        response.json().await.map_err(|_| self.unreachable(FOREIGN))
     }
 
     async fn send(

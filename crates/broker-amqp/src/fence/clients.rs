@@ -46,6 +46,8 @@ enum Kind {
 /// The connections of a virtual host. The broker's list does not lag, but what tells them apart does, by seconds.
 #[derive(Default)]
 pub struct Clients {
+    /// At the last look.
+    names: HashSet<String>,
     kinds: HashMap<String, Kind>,
 }
 
@@ -58,16 +60,22 @@ impl Clients {
         own: &[&Connection],
     ) -> Result<Vec<(Listed, Option<Kind>)>> {
         let mut listed = list(management, vhost).await?;
-        let names: HashSet<_> = listed.iter().map(|connection| &connection.name).collect();
-        self.kinds.retain(|name, _| names.contains(name));
-        let streams = self.kinds.values().filter(|&&kind| kind == Kind::Stream).count();
-        if listed.len() <= own.len() + streams {
+        self.names = listed.iter().map(|connection| connection.name.clone()).collect();
+        self.kinds.retain(|name, _| self.names.contains(name));
+        if self.are_accounted_for(own) {
             return Ok(Vec::new());
         }
         listed.retain(|connection| !matches!(self.kinds.get(&connection.name), Some(Kind::Own | Kind::Stream)));
         let kinds = try_join_all(listed.iter().map(|connection| kind(management, connection, own))).await?;
         self.kinds.extend(listed.iter().zip(&kinds).filter_map(|(it, &kind)| Some((it.name.clone(), kind?))));
+        if self.are_accounted_for(own) {
+            return Ok(Vec::new());
+        }
         Ok(listed.into_iter().zip(kinds).filter(|(_, kind)| !matches!(kind, Some(Kind::Own | Kind::Stream))).collect())
+    }
+
+    fn are_accounted_for(&self, own: &[&Connection]) -> bool {
+        self.names.len() <= own.len() + self.kinds.values().filter(|&&kind| kind == Kind::Stream).count()
     }
 
     /// One that leaves before it can be told from a stream's counts as a stranger.
@@ -78,7 +86,7 @@ impl Clients {
             sleep(POLL).await;
             others = self.others(management, vhost, own).await?;
         }
-        Ok(!others.is_empty() || suspects.iter().any(|name| !self.kinds.contains_key(name)))
+        Ok(!others.is_empty() || suspects.iter().any(|name| !self.names.contains(name)))
     }
 }
 

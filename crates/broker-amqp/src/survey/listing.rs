@@ -8,6 +8,8 @@ use tokio::sync::Mutex;
 use super::row::Row;
 use crate::management::{ApiError, Management};
 
+/// Makes the broker answer from its database.
+pub const STORED: &str = "disable_stats=true";
 /// Makes the broker ask each queue's process.
 pub const LIVE: &str = "disable_stats=true&enable_queue_totals=true";
 
@@ -15,7 +17,7 @@ pub type Rows = BTreeMap<String, Row>;
 
 /// What the broker's database holds, with the queues whose node is down.
 pub async fn defined(api: &Management, vhost: &str) -> Result<Rows, ApiError> {
-    list(api, vhost, "disable_stats=true").await
+    list(api, vhost, STORED).await
 }
 
 /// Leaves out a queue that is slow to answer, and perhaps others of its node.
@@ -26,7 +28,7 @@ pub async fn live(api: &Management, vhost: &str) -> Result<Rows, ApiError> {
 }
 
 async fn list(api: &Management, vhost: &str, query: &str) -> Result<Rows, ApiError> {
-    let rows: Vec<Row> = api.query(&["queues", vhost], query).await?;
+    let rows: Vec<Row> = api.verbatim(&["queues", vhost], query).await?;
     Ok(rows.into_iter().map(|row| (row.name.clone(), row.naming_policy())).collect())
 }
 

@@ -7,7 +7,7 @@ use quorate_proto::v1::Queue;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::listing::{self, LIVE};
+use super::listing::{self, LIVE, STORED};
 use super::policies::Policies;
 use super::row::Row;
 use super::vhost;
@@ -36,18 +36,18 @@ async fn find(api: &Management, vhost: &str, name: &str, policies: &Policies) ->
     let path = ["queues", vhost, name];
     let is_recent = parse_release(&policies.version).is_some_and(|release| release >= COUNTS_ONE_QUEUE);
     let first = match is_recent {
-        true => match answered(found(in_time(api, api.query::<Row>(&path, LIVE)).await))? {
+        true => match answered(found(in_time(api, api.verbatim::<Row>(&path, LIVE)).await))? {
             Some(Some(row)) if row.is_whole() => return Ok(Some(row.naming_policy())),
             Some(None) => None,
-            _ => found(api.get::<Row>(&path).await)?,
+            _ => found(api.verbatim::<Row>(&path, STORED).await)?,
         },
-        false => found(api.get(&path).await)?,
+        false => found(api.verbatim(&path, STORED).await)?,
     };
     let row = match first {
         Some(row) => row,
         // A durable queue is not found while its node is down or starting.
         None if !runs_everywhere(api, vhost).await? => return Ok(listing::defined(api, vhost).await?.remove(name)),
-        None => match found(api.get(&path).await)? {
+        None => match found(api.verbatim(&path, STORED).await)? {
             Some(row) => row,
             None => return Ok(None),
         },

@@ -10,6 +10,7 @@ use crate::fault::{Fault, Result};
 use crate::observation::Observation;
 
 pub const TYPE_ARGUMENT: &str = "x-queue-type";
+const REPLICAS: &str = "replicas";
 const DEFAULT_LIMIT: u64 = 20;
 
 pub fn comparison(subject: &str, expected: impl ToString, found: impl ToString, agrees: bool) -> Comparison {
@@ -48,14 +49,15 @@ impl Task {
         comparisons
     }
 
-    /// Refuses the move at the first difference.
+    /// Refuses the move at the first difference, but for a member that a node did not get as it stopped or started.
     pub fn require_as_planned(&self, seen: &Observation) -> Result<()> {
-        match self.compare(seen).into_iter().find(|comparison| !comparison.agrees) {
-            Some(Comparison { subject, expected, found, .. }) => Err(Fault::Refused(format!(
-                "the new queue is not as planned: its {subject} should be {expected}, not {found}"
-            ))),
-            None => Ok(()),
+        let difference = self.compare(seen).into_iter().find(|comparison| !comparison.agrees);
+        let Some(Comparison { subject, expected, found, .. }) = difference else { return Ok(()) };
+        let why = format!("the new queue is not as planned: its {subject} should be {expected}, not {found}");
+        if subject != REPLICAS {
+            return Err(Fault::Refused(why));
         }
+        self.require_running(&self.nodes, seen).and(Err(Fault::Lost(why)))
     }
 }
 
@@ -68,7 +70,7 @@ fn replicas(queue: &Queue, seen: &Observation, default_size: Option<usize>) -> O
     let down: Vec<_> = nodes.filter(|node| !seen.running_nodes.contains(node)).map(String::as_str).collect();
     let found = members.saturating_sub(down.len() + seen.absent_members.len());
     let note = if down.is_empty() { String::new() } else { format!("down: {}", down.join(", ")) };
-    Some(Comparison { note, ..comparison("replicas", expected, found, found + down.len() >= expected) })
+    Some(Comparison { note, ..comparison(REPLICAS, expected, found, found + down.len() >= expected) })
 }
 
 pub fn same_arguments(queue: &Queue, planned: &Declaration) -> bool {

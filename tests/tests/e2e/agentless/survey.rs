@@ -9,6 +9,7 @@ use serde_json::json;
 use tokio::runtime::Runtime;
 
 use crate::runner::{BINARIES, shared};
+use crate::support::protocols::Session;
 
 /// The usual login lacks the impersonator tag, as on a hosted broker.
 pub(super) const UNTAGGED: &str = "--accept=impersonator-needed";
@@ -233,6 +234,24 @@ fn mirrors_count_as_synchronised_when_they_are_with_no_automatic_synchronisation
             Ok(())
         })
         .await
+    });
+}
+
+#[test]
+fn a_stomp_client_whose_properties_the_broker_lists_twice_is_read_and_closed() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        let orders = host.load("orders", 5, 64).await?;
+        let client = Session::stomp(&host, 1).await?;
+        eventually("the client's statistics", async || {
+            let listed = host.management.get(&["vhosts", &host.name, "connections"]).await?;
+            ensure!(listed.to_string().contains("STOMP client"), "there are none");
+            Ok(())
+        })
+        .await?;
+        cluster.broker_cli().run(&["migrate", "--yes", UNTAGGED, "--vhost", &host.name]).await?.exited(0)?;
+        client.closed().await?;
+        host.expect("orders", "quorum", &orders).await
     });
 }
 

@@ -1,5 +1,6 @@
 //! Clients of other protocols, and what the broker keeps for them.
 
+use anyhow::ensure;
 use quorate_proto::v1::Severity;
 use quorate_tests::{Message, backlog, eventually, table, without_agents};
 
@@ -25,12 +26,13 @@ fn stored_mqtt_sessions_of_either_version_and_qos_move_and_resume() {
 
         if without_agents() {
             needs_agents(cluster, &host, &[], "mqtt-session").await?;
+            cluster.migrate(&host, &["--skip-unsuitable"]).await?.exited(0)?;
+        } else {
+            cluster.migrate(&host, &[]).await?.exited(0)?.says("session-expiry")?;
         }
-        let options: &[&str] = if without_agents() { &["--skip-unsuitable"] } else { &[] };
-        cluster.migrate(&host, options).await?.exited(0)?.says("session-expiry")?;
         host.publish("amq.topic", &readings[2..]).await?;
         for (id, version, qos) in sessions {
-            let kind = if without_agents() && version == 5 { "classic" } else { "quorum" };
+            let kind = if without_agents() { "classic" } else { "quorum" };
             assert_eq!(host.queue(&format!("mqtt-subscription-{id}qos{qos}")).await?["type"], kind);
             let mut device = Device::connect(&host, version, id).await?;
             for reading in &readings {
@@ -52,9 +54,16 @@ fn the_plan_counts_the_wills_that_the_run_publishes() {
         for node in 0..3 {
             devices.push(Session::mqtt(&host, node, Some(("gone/sensor", "farewell"))).await?);
         }
-        let plan = plan(cluster, &host, &[]).await?;
-        assert_eq!(finding(&plan, "mqtt-will", Severity::Warning)?.count, 3);
-        assert!(!format!("{plan:?}").contains("farewell"));
+        eventually("the devices to show", async || {
+            let plan = plan(cluster, &host, &[]).await?;
+            assert!(!format!("{plan:?}").contains("farewell"));
+            // The management API does not show which of them has a will.
+            let (count, expected) =
+                (finding(&plan, "mqtt-will", Severity::Warning)?.count, 3 + u32::from(without_agents()));
+            ensure!(count == expected, "{count} do");
+            Ok(())
+        })
+        .await?;
         cluster.migrate(&host, &[]).await?.exited(0)?;
         assert_eq!(host.take_all("wills").await?.len(), 3);
         Ok(())

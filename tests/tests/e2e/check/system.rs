@@ -26,7 +26,7 @@ async fn fails_on(cluster: &Cluster, host: &Vhost, node: usize, check: &str, cod
 }
 
 #[test]
-fn a_healthy_cluster_passes_every_check() {
+fn with_agents_a_healthy_cluster_passes_every_check() {
     shared(async |cluster| {
         let host = loaded(cluster).await?;
         let plan = plan(cluster, &host, &[]).await?;
@@ -117,7 +117,7 @@ fn the_queues_that_an_earlier_run_left_on_one_node_migrate() {
 }
 
 #[test]
-fn a_missing_agent_blocks() {
+fn with_agents_a_missing_agent_blocks() {
     shared(async |cluster| {
         let host = loaded(cluster).await?;
         cluster.agents[0].kill();
@@ -126,7 +126,7 @@ fn a_missing_agent_blocks() {
 }
 
 #[test]
-fn an_unfinished_run_on_another_host_blocks() {
+fn with_agents_an_unfinished_run_on_another_host_blocks() {
     shared(async |cluster| {
         let (busy, host) = (loaded(cluster).await?, loaded(cluster).await?);
         start_stalled(cluster, &busy).await?;
@@ -136,7 +136,7 @@ fn an_unfinished_run_on_another_host_blocks() {
 }
 
 #[test]
-fn missing_permissions_block() {
+fn with_agents_missing_permissions_block() {
     shared(async |cluster| {
         let host = loaded(cluster).await?;
         host.connect().await?.bind("orders", "amq.topic", "order.new", table([])).await?;
@@ -160,7 +160,7 @@ fn missing_permissions_block() {
 }
 
 #[test]
-fn a_login_that_is_no_administrator_blocks() {
+fn with_agents_a_login_that_is_no_administrator_blocks() {
     shared(async |cluster| {
         let host = loaded(cluster).await?;
         host.management.put(&["users", "watcher"], json!({"password": PASSWORD, "tags": "monitoring"})).await?;
@@ -192,7 +192,7 @@ fn maintenance_a_stopped_node_and_a_partition_block() {
 }
 
 #[test]
-fn boot_definitions_and_khepri_block() {
+fn with_agents_boot_definitions_and_khepri_block() {
     disposable(Shape { nodes: 1, ..Shape::default() }, async |cluster| {
         let host = loaded(cluster).await?;
         let node = &cluster.nodes[0];
