@@ -4,18 +4,26 @@ use std::time::Duration;
 
 use quorate_core::task::delivery_limit;
 use quorate_core::{Observation, Result};
-use quorate_engine::broker::Look;
+use quorate_engine::broker::{Look, Place};
 use quorate_proto::v1::{Depth, Queue};
 use tokio::time::{Instant, sleep};
 
 use crate::amqp::Channel;
-use crate::head;
 use crate::session::Session;
+use crate::{head, members};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
-/// A count that has stood for so long is taken to be final, where the head may not be touched.
+/// A count that has stood for so long is taken to be final.
 const STILL_FOR: Duration = Duration::from_millis(1500);
+/// The same, for a queue that is then seen to have applied its whole log.
+const BRIEFLY: Duration = Duration::from_millis(200);
+/// The broker gives a leader 250 ms to count.
+const SLOW: Duration = Duration::from_millis(240);
+const SLOW_TRIES: u32 = 8;
+
+/// Ready messages, and consumers.
+type Count = (u64, u64);
 
 /// None if it does not answer. Whoever holds messages counts as a consumer, so their number stands for the unacknowledged
 /// messages, of which it is a lower bound.
@@ -23,7 +31,7 @@ pub async fn of_quorum(session: &Session, look: &Look<'_>, queue: &Queue, seen: 
     let (at, control) = (look.at, &session.connections.control);
     let channel = &mut control.channel().await?;
     let depth = |(ready, unacknowledged)| Depth { ready, unacknowledged, ..Depth::default() };
-    let mut count = channel.count(at.queue).await?;
+    let mut count = patient_count(channel, at.queue).await?;
     // With clients about, no depth is a proof or a position.
     if !seen.fenced {
         return Ok(Some(depth(count)));
@@ -36,13 +44,12 @@ pub async fn of_quorum(session: &Session, look: &Look<'_>, queue: &Queue, seen: 
     if !needs_barrier && count != (0, 0) {
         return Ok(Some(depth(count)));
     }
-    // Taking the head passes through the queue's log. Giving it back counts as a delivery.
-    let limit = delivery_limit(queue, seen);
-    let may_take = if count.0 == 0 { limit != Some(0) } else { limit.is_none() };
-    let count = match may_take {
+    // Asking for the head passes through the queue's log, and so proves a 0. But giving it back counts as a delivery, and
+    // puts it behind any others that were given back.
+    let count = match count.0 == 0 && delivery_limit(queue, seen) != Some(0) {
         true if !head::exists(control, at, queue).await? => Some((0, 0)),
         true => once_returned(channel, at.queue).await?.filter(|count| count.0 > 0),
-        false => once_still(channel, at.queue).await?,
+        false => once_still(session, channel, at, count, seen).await?,
     };
     if needs_barrier && count.is_some() {
         session.memory().settled.insert(at.queue.into());
@@ -51,7 +58,7 @@ pub async fn of_quorum(session: &Session, look: &Look<'_>, queue: &Queue, seen: 
 }
 
 /// Once nobody holds a message.
-async fn once_returned(channel: &mut Channel, queue: &str) -> Result<Option<(u64, u64)>> {
+async fn once_returned(channel: &mut Channel, queue: &str) -> Result<Option<Count>> {
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
         match channel.count(queue).await? {
@@ -62,8 +69,31 @@ async fn once_returned(channel: &mut Channel, queue: &str) -> Result<Option<(u64
     Ok(None)
 }
 
-async fn once_still(channel: &mut Channel, queue: &str) -> Result<Option<(u64, u64)>> {
-    let before = channel.count(queue).await?;
-    sleep(STILL_FOR).await;
-    Ok(Some(channel.count(queue).await?).filter(|&after| after == before))
+/// Asks again for a 0 that came late enough to stand for no answer.
+async fn patient_count(channel: &mut Channel, queue: &str) -> Result<Count> {
+    for _ in 1..SLOW_TRIES {
+        let asked = Instant::now();
+        match channel.count(queue).await? {
+            (0, 0) if asked.elapsed() > SLOW => {}
+            count => return Ok(count),
+        }
+    }
+    Ok(channel.count(queue).await?)
+}
+
+/// None if the count is still changing, or may yet.
+async fn once_still(
+    session: &Session,
+    channel: &mut Channel,
+    at: Place<'_>,
+    before: Count,
+    seen: &Observation,
+) -> Result<Option<Count>> {
+    sleep(BRIEFLY).await;
+    match members::have_applied_all(&session.management, at, seen).await? {
+        Some(false) => return Ok(None),
+        Some(true) if before.0 > 0 => {}
+        _ => sleep(STILL_FOR - BRIEFLY).await,
+    }
+    Ok(Some(channel.count(at.queue).await?).filter(|&after| after == before))
 }

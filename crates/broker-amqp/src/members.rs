@@ -1,8 +1,8 @@
-//! Finds the members of a quorum queue that are of no use to it.
+//! What a quorum queue's members are doing, and which are of no use to it.
 
 use std::time::Duration;
 
-use quorate_core::Result;
+use quorate_core::{Observation, Result};
 use quorate_engine::broker::Place;
 use quorate_proto::v1::Queue;
 use serde::Deserialize;
@@ -43,26 +43,45 @@ fn not_online(queue: &Queue, online: &[String], nodes: &[Node]) -> Vec<String> {
 
 /// Whether the queue has never had a leader, and so has never held a message. The management API drops a declaration
 /// halfway if its client dies, and members that nobody has told to hold an election wait for ever.
-pub async fn were_never_led(management: &Management, at: Place<'_>) -> Result<bool> {
-    if !have_not_voted(management, at).await? {
+pub async fn were_never_led(management: &Management, at: Place<'_>, seen: &Observation) -> Result<bool> {
+    let have_not_voted = async || -> Result<bool> {
+        let terms: Vec<_> = statuses(management, at, seen).await?.iter().map(|it| it.term.as_u64()).collect();
+        Ok(terms.iter().flatten().all(|&term| term == 0) && 2 * terms.iter().flatten().count() > terms.len())
+    };
+    if !have_not_voted().await? {
         return Ok(false);
     }
     sleep(SECOND_LOOK).await;
-    have_not_voted(management, at).await
+    have_not_voted().await
 }
 
-/// False where the broker does not say: before RabbitMQ 3.13, or when a node has only just stopped.
-async fn have_not_voted(management: &Management, at: Place<'_>) -> Result<bool> {
-    #[derive(Deserialize)]
-    struct Member {
-        /// Empty for one that does not answer.
-        #[serde(rename = "Term")]
-        term: Value,
+/// Whether the leader has applied every command in its log. None if unknown.
+pub async fn have_applied_all(management: &Management, at: Place<'_>, seen: &Observation) -> Result<Option<bool>> {
+    let leader = statuses(management, at, seen).await?.into_iter().find(|member| member.state == "leader");
+    Ok(leader.and_then(|leader| Some(leader.applied.as_u64()? >= leader.logged.as_u64()?)))
+}
+
+/// A member that does not answer has no numbers.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    #[serde(rename = "Raft State")]
+    state: Value,
+    #[serde(rename = "Term")]
+    term: Value,
+    #[serde(rename = "Last Log Index")]
+    logged: Value,
+    #[serde(rename = "Last Applied")]
+    applied: Value,
+}
+
+/// Empty where the broker does not say: before RabbitMQ 3.13, and while a node is down.
+async fn statuses(management: &Management, at: Place<'_>, seen: &Observation) -> Result<Vec<Status>> {
+    if seen.running_nodes.len() < seen.nodes {
+        return Ok(Vec::new());
     }
-    let members: Vec<Member> = match management.get(&["queues", "quorum", at.vhost, at.queue, "status"]).await {
-        Err(ApiError::NotFound | ApiError::Failed(_)) => return Ok(false),
-        members => members?,
-    };
-    let terms: Vec<_> = members.iter().map(|member| member.term.as_u64()).collect();
-    Ok(terms.iter().flatten().all(|&term| term == 0) && 2 * terms.iter().flatten().count() > terms.len())
+    match management.get(&["queues", "quorum", at.vhost, at.queue, "status"]).await {
+        Err(ApiError::NotFound | ApiError::Failed(_)) => Ok(Vec::new()),
+        statuses => Ok(statuses?),
+    }
 }

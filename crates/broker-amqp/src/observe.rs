@@ -42,9 +42,7 @@ pub async fn observe(session: &Session, look: &Look<'_>) -> Result<Observation> 
             if queue.r#type == "quorum" {
                 seen.absent_members = members::absent(management, at, &view, &queue, &online).await?;
                 let may_be_half_made = label.is_empty() && !session.memory().declared.contains(at.queue);
-                // The broker cannot say while a node is down.
-                let can_be_asked = seen.running_nodes.len() == seen.nodes;
-                if may_be_half_made && can_be_asked && members::were_never_led(management, at).await? {
+                if may_be_half_made && members::were_never_led(management, at, &seen).await? {
                     seen.absent_members = queue.replicas.iter().chain([&queue.leader]).cloned().collect();
                 }
                 let is_there = |node: &String| online.contains(node) && !seen.absent_members.contains(node);

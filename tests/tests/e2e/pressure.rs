@@ -104,7 +104,7 @@ fn queues_that_each_fit_the_longest_outage_are_not_all_started_at_once() {
 }
 
 #[test]
-fn a_run_that_is_slower_than_planned_reopens_at_the_longest_outage() {
+fn with_agents_a_run_that_is_slower_than_planned_reopens_at_the_longest_outage() {
     shared(async |cluster| {
         let agents = slow_at(Launch::new(), "agent.swap.proved", 3000);
         let backlogs = begin(cluster, &Launch::new(), &agents, &MANY, &["--max-outage", "3s"]).await?;

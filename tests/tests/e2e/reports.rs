@@ -99,7 +99,7 @@ async fn interrupted(cluster: &mut Cluster) -> Result<Backlogs> {
 }
 
 #[test]
-fn an_interrupted_run_keeps_the_plans_totals_and_a_refused_resume_says_how_far_it_got() {
+fn with_agents_an_interrupted_run_keeps_the_plans_totals_and_a_refused_resume_says_how_far_it_got() {
     shared(async |cluster| {
         let backlogs = interrupted(cluster).await?;
         let moved = backlogs.count("quorum").await?;

@@ -35,7 +35,7 @@ async fn use_the_queues(backlogs: &mut Backlogs) -> Result<()> {
 }
 
 #[test]
-fn an_interrupt_finishes_the_queues_in_flight_and_a_resume_does_the_rest() {
+fn with_agents_an_interrupt_finishes_the_queues_in_flight_and_a_resume_does_the_rest() {
     shared(async |cluster| {
         let agents = slow_at(Launch::new(), "agent.swap.deleted", 3000);
         let mut backlogs = begin(cluster, &Launch::new(), &agents, &MANY, &[]).await?;

@@ -28,7 +28,9 @@ impl From<std::io::Error> for AmqpError {
 
 impl From<AmqpError> for Fault {
     fn from(error: AmqpError) -> Self {
-        match error {
+        match &error {
+            // It gives back what the channel held, as any end of a channel does.
+            AmqpError::Closed { text, .. } if text.contains("delivery acknowledgement") => Self::unavailable(error),
             AmqpError::Closed { code: AmqpError::ACCESS_REFUSED | AmqpError::PRECONDITION_FAILED, .. } => {
                 Self::Refused(error.to_string())
             }

@@ -44,9 +44,8 @@ struct Transcript {
     user_id: Option<String>,
     is_from_quorum: bool,
     boundaries: Boundaries,
-    /// Whether the delivery that is being read has a count among its headers.
-    is_counted: bool,
-    /// Of that delivery.
+    /// Of the delivery that is being read.
+    is_redelivered: bool,
     body_bytes: u64,
     deadline_ms: Option<u64>,
     is_high_priority: bool,
@@ -123,7 +122,7 @@ impl Transcript {
         match frame.kind {
             Kind::Method => match Method::parse(frame.payload)? {
                 Method::Deliver { redelivered, routing_key, .. } => {
-                    self.is_counted = redelivered && self.is_from_quorum;
+                    self.is_redelivered = redelivered;
                     method::write_publish(&mut rewritten, "", routing_key, true);
                 }
                 Method::Cancelled => return Err(Fault::unavailable("the queue lost its leader")),
@@ -131,7 +130,7 @@ impl Transcript {
             },
             Kind::Header => {
                 self.note(&Properties::parse(frame.payload)?)?;
-                if self.is_counted {
+                if self.is_redelivered && self.is_from_quorum {
                     write_without_header(&mut rewritten, frame.payload, DELIVERY_COUNT)?;
                 }
             }
@@ -141,6 +140,7 @@ impl Transcript {
         Piece { contents: if rewritten.is_empty() { frame.raw } else { &rewritten }, last }.write(&mut self.pieces);
         if last {
             let batch = &mut self.batch;
+            batch.redelivered += u64::from(self.is_redelivered && batch.redelivered == batch.messages);
             (self.messages, batch.messages) = (self.messages + 1, batch.messages + 1);
             batch.body_bytes += self.body_bytes;
             batch.has_high_priority |= self.is_high_priority;

@@ -17,6 +17,7 @@ mod term_hash;
 mod vhost;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use quorate_core::model::AMQP_ABILITIES;
 use quorate_core::planner;
@@ -29,10 +30,13 @@ pub(crate) use queue::read_queue;
 
 use crate::management::{ApiError, Management};
 
+/// Long enough for the plans of one run to share it. A server must see a node that comes back with other settings.
+const SCRATCH_FRESH_FOR: Duration = Duration::from_secs(10);
+
 pub(crate) struct Survey {
     api: Arc<Management>,
     /// Kept once it has found nothing for the operator to change.
-    scratch_queue: Mutex<Option<ScratchQueue>>,
+    scratch_queue: Mutex<Option<(Instant, ScratchQueue)>>,
 }
 
 impl Survey {
@@ -86,13 +90,13 @@ impl Survey {
 
     async fn scratch_queue(&self, vhost: &str) -> ScratchQueue {
         let mut kept = self.scratch_queue.lock().await;
-        if let Some(scratch_queue) = &*kept {
+        if let Some((_, scratch_queue)) = kept.as_ref().filter(|(at, _)| at.elapsed() < SCRATCH_FRESH_FOR) {
             return scratch_queue.clone();
         }
         let scratch_queue = scratch::declare(&self.api, vhost).await;
         let is_settled =
             scratch_queue.failure.is_empty() && scratch_queue.relaxed_redeclaration.values().all(|&is_on| is_on);
-        *kept = is_settled.then(|| scratch_queue.clone());
+        *kept = is_settled.then(|| (Instant::now(), scratch_queue.clone()));
         scratch_queue
     }
 }

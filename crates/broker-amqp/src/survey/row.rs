@@ -75,9 +75,9 @@ impl Row {
         self.node.is_some() || self.members.is_some()
     }
 
-    /// A queue's process answers from its own copy of its record, which does not follow its mirrors.
-    pub fn with_mirrors_of(self, stored: Self) -> Self {
-        Self { slave_nodes: stored.slave_nodes, synchronised_slave_nodes: stored.synchronised_slave_nodes, ..self }
+    /// A queue's process answers from its own copy of its record, which does not follow changes such as its mirrors'.
+    pub fn with_record(self, Self { arguments, slave_nodes, synchronised_slave_nodes, .. }: Self) -> Self {
+        Self { arguments, slave_nodes, synchronised_slave_nodes, ..self }
     }
 
     /// For the answer to a request that gives the policy's name, if there is one.

@@ -57,7 +57,7 @@ async fn queues(api: &Management, vhost: &str) -> Result<(Vec<Queue>, Policies),
     let (policies, mut rows, live) =
         tokio::try_join!(Policies::read(api, vhost), listing::defined(api, vhost), listing::live(api, vhost))?;
     for (name, row) in live.into_iter().filter(|(_, row)| row.is_classic()) {
-        let row = rows.remove(&name).into_iter().fold(row, Row::with_mirrors_of);
+        let row = rows.remove(&name).into_iter().fold(row, Row::with_record);
         rows.insert(name, row);
     }
     rows.retain(|name, _| !name.starts_with(scratch::SCRATCH_QUEUES));

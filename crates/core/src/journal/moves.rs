@@ -101,8 +101,9 @@ impl MoveState {
         // The plan could not still what feeds a later binding, so a swap would lose what came in the meantime.
         let is_fed = !self.later_bindings.is_empty() && self.landing.is_none() && self.can_be_refused();
         match outcome {
-            Kind::Stale(_) if self.drains >= max_drains || is_fed => {
-                Ok(Kind::Refused("dead letters arrive that the plan did not know of".into()))
+            Kind::Stale(_) if is_fed => Ok(Kind::Refused("dead letters arrive that the plan did not know of".into())),
+            Kind::Stale(why) if self.drains >= max_drains => {
+                Ok(Kind::Refused(format!("it keeps changing, as if dead letters arrived that the plan lacks: {why}")))
             }
             Kind::Refused(why) if !(self.can_be_refused() || (desperate && self.can_give_up())) => Err(why),
             Kind::Lost(why) if self.rebuilds >= 2 * MAX_REBUILDS => Ok(Kind::Kept(why)),

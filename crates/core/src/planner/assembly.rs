@@ -33,7 +33,7 @@ const UNSEEN_IN_MIGRATION: [&str; 4] = [
 const UNSEEN_IN_ROLLBACK: [&str; 1] =
     ["A client that declares one of these queues with x-queue-type quorum will be refused with 406. The broker keeps \
      no record of who does."];
-const LOST_MARKS: &str = "A message that was delivered before its move may come without the redelivered flag.";
+const LOST_MARKS: &str = "If Quorate dies just as a drain begins, a message may lose its redelivered flag.";
 const EARLY_REOPEN_PRICE: &str = "Clients return before the refill: new messages may overtake the backlog, and a \
                                   crash in that refill may repeat one unconfirmed window. None is lost.";
 

@@ -91,7 +91,8 @@ impl Task {
     fn redelivered(&self) -> u16 {
         let messages = self.manifest.messages();
         let affordable = self.memory_budget / memory_cost(1, self.manifest.bytes / messages.max(1));
-        self.plan.redelivered.min(messages).min(affordable.max(1)).try_into().unwrap_or(u16::MAX)
+        let marked = self.plan.redelivered.max(self.manifest.redelivered);
+        marked.min(messages).min(affordable.max(1)).try_into().unwrap_or(u16::MAX)
     }
 
     /// How many messages to mark as redelivered again, for consumers that look at the flag.

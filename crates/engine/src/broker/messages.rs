@@ -45,6 +45,8 @@ pub struct Batch {
     /// Whether one has a priority above 4, and whether one has not. Only an adapter for RabbitMQ 4 has to tell.
     pub has_high_priority: bool,
     pub has_normal_priority: bool,
+    /// How many at its start are marked as redelivered. Only an adapter whose inventory cannot say has to tell.
+    pub redelivered: u64,
 }
 
 /// A queue's messages, in the order in which a consumer would get them.

@@ -117,6 +117,11 @@ impl<'a> Intake<'a> {
         }
         manifest.has_high_priority |= batch.has_high_priority;
         manifest.has_normal_priority |= batch.has_normal_priority;
+        // A later try would find the marks that an earlier one left.
+        let is_first = !self.attempt.task.is_repeat() && !self.attempt.task.is_restoring();
+        if is_first && manifest.messages() == 0 && manifest.redelivered == self.messages {
+            manifest.redelivered += batch.redelivered;
+        }
         manifest.bytes += batch.body_bytes;
         self.messages += batch.messages;
         self.pieces.push(batch.pieces);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use quorate_engine::failpoints::ENTRY;
-use quorate_tests::{Cluster, Hammer, Launch, Message, USERNAME};
+use quorate_tests::{Backlogs, Cluster, Hammer, Launch, Message, USERNAME};
 use tokio::time::sleep;
 
 use super::scene::{self, MIGRATOR, SHOP, Scene, ends_with};
@@ -148,6 +148,31 @@ fn as_a_declaration_has_started_the_members_and_no_election() {
         with_leader(cluster, &scene.backlogs.host, "queue-0", start_afresh).await?;
         ends_with(&mut scene.start(cluster, "second", &["resume"], &Launch::new())?, Some(0)).await?;
         scene.expect("quorum").await
+    });
+}
+
+#[test]
+fn as_a_rollback_holds_messages_that_consumers_had_held_too() {
+    shared(async |cluster| {
+        let host = cluster.vhost().await?;
+        let scene = Scene::of(Backlogs::load(host, &[ABOVE_BUDGET]).await?).await?;
+        let (host, messages) = (&scene.backlogs.host, &scene.backlogs.queues[0].messages);
+        let consumer = host.connect().await?;
+        for _ in 0..3 {
+            consumer.next("queue-0").await?;
+        }
+        ends_with(&mut scene.migrate(cluster, &[], &Launch::new())?, Some(0)).await?;
+        let in_mid_drain = Launch::new().failpoint("agent.drain.chunk", "2*off->return");
+        ends_with(&mut scene.start(cluster, "second", &["rollback", "--yes"], &in_mid_drain)?, None).await?;
+        ends_with(&mut scene.start(cluster, "third", &["resume"], &Launch::new())?, Some(0)).await?;
+
+        let (consumer, mut marks) = (host.connect().await?, Vec::new());
+        for _ in 0..4 {
+            marks.push(consumer.next("queue-0").await?.redelivered);
+        }
+        assert_eq!(marks, [true, true, true, false]);
+        consumer.close().await?;
+        host.expect("queue-0", "classic", messages).await
     });
 }
 

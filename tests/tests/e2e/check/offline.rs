@@ -11,7 +11,7 @@ use super::{number, only_plan, plan};
 use crate::runner::shared;
 
 #[test]
-fn every_kind_of_export_gives_the_findings_of_the_live_check() {
+fn with_agents_every_kind_of_export_gives_the_findings_of_the_live_check() {
     shared(async |cluster| {
         let host = cluster.vhost().await?;
         host.policy("ha", "^work", "all", 2, json!({"ha-mode": "all", "dead-letter-exchange": "amq.direct"})).await?;

@@ -40,15 +40,20 @@ fn unsuitable_queues_block_or_stay_classic_and_whole() {
         let lagging = failed(&plan(cluster, &host, &[]).await?, "queue_synchronization", "unsynchronised")?;
         assert_eq!(names(&lagging), ["lagging"]);
 
-        cluster.migrate(&host, &["--skip-unsuitable"]).await?.exited(0)?;
+        let options = ["--skip-unsuitable", "--accept", "may-expire"];
+        let options = &options[..if without_agents() { 3 } else { 1 }];
+        cluster.migrate(&host, options).await?.exited(0)?;
         host.expect("fine", "quorum", &fine).await?;
         for queue in &unsuitable {
             host.expect(queue, "classic", &backlog(queue, 20, 64)).await?;
         }
 
         // Emptying it has synchronised its mirrors.
-        eventually("the mirrors", async || cluster.check(&host, &["--queue", "lagging"]).await?.exited(0)).await?;
-        cluster.migrate(&host, &["--skip-unsuitable"]).await?.exited(0)?;
+        eventually("the mirrors", async || {
+            cluster.check(&host, &[&options[1..], &["--queue", "lagging"]].concat()).await?.exited(0)
+        })
+        .await?;
+        cluster.migrate(&host, options).await?.exited(0)?;
         host.expect("lagging", "quorum", &[]).await
     });
 }

@@ -95,6 +95,9 @@ fn each_command_inside_a_remedy_clears_its_finding_and_brings_no_other() {
         }
         cluster.nodes[1].eval("application:set_env(rabbit, quorum_relaxed_checks_on_redeclaration, false).").await?;
 
+        let is_seen = async || finding(&plan(cluster, &host, &[]).await?, "relaxed-checks-off", Severity::Blocker);
+        eventually("the setting to show", is_seen).await?;
+
         for code in ["relaxed-checks-off", "permissions", "topic-permissions", "unsynchronised"] {
             let before = plan(cluster, &host, &[]).await?;
             let remedy = &before.findings.iter().find(|finding| finding.code == code).context(code)?.remedy;

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use quorate_proto::v1::Severity;
-use quorate_tests::{eventually, table, text};
+use quorate_tests::{eventually, table, text, without_agents};
 use serde_json::json;
 
 use super::{follow, import_companions};
@@ -30,11 +30,11 @@ fn a_rollback_without_the_mirroring_policy_blocks_and_prints_the_policy() {
         assert_eq!(codes, [("fewer-copies", Severity::Blocker), ("policy-lost", Severity::Blocker)]);
 
         follow(cluster, &blockers[0].remedy).await?;
-        cluster
-            .quorate(&["rollback", "--yes"])
-            .await?
-            .exited(0)?
-            .says("user shop: declared the quorum queue failed")?;
+        let rolled_back = cluster.quorate(&["rollback", "--yes"]).await?.exited(0)?;
+        // The management API does not show who declared a queue.
+        if !without_agents() {
+            rolled_back.says("user shop: declared the quorum queue failed")?;
+        }
         eventually("two mirrors", async || {
             let mirrors = host.queue("work").await?["synchronised_slave_nodes"].as_array().map(Vec::len);
             mirrors.filter(|&mirrors| mirrors == 2).context("there are fewer")
