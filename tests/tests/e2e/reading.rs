@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::StreamExt;
 use lapin::types::AMQPValue;
-use quorate_tests::{Launch, Message, Vhost, backlog, ensure_same, table};
+use quorate_tests::{Launch, Message, Vhost, backlog, ensure_same, eventually, table, without_agents};
 use serde_json::json;
 
 use crate::runner::shared;
@@ -86,6 +86,14 @@ fn messages_that_a_consumer_held_are_marked_as_redelivered() {
                         assert_eq!(deliveries.clone().take(*held).count().await, *held);
                         holders.push(deliveries);
                     }
+                }
+                if rollback && without_agents() {
+                    eventually("the statistics, which alone show a quorum queue's depth", async || {
+                        let limited = host.management.get(&["queues", &host.name, "limited"]).await?;
+                        anyhow::ensure!(limited["messages_unacknowledged"] == 3, "they lag");
+                        Ok(())
+                    })
+                    .await?;
                 }
                 match rollback {
                     false => cluster.migrate(&host, options).await?.exited(0)?,
