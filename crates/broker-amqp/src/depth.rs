@@ -81,19 +81,28 @@ async fn patient_count(channel: &mut Channel, queue: &str) -> Result<Count> {
     Ok(channel.count(queue).await?)
 }
 
-/// None if the count is still changing, or may yet.
+/// Once earlier publishes have landed. None if the queue is stuck on them.
 async fn once_still(
     session: &Session,
     channel: &mut Channel,
     at: Place<'_>,
-    before: Count,
+    mut count: Count,
     seen: &Observation,
 ) -> Result<Option<Count>> {
-    sleep(BRIEFLY).await;
-    match members::have_applied_all(&session.management, at, seen).await? {
-        Some(false) => return Ok(None),
-        Some(true) if before.0 > 0 => {}
-        _ => sleep(STILL_FOR - BRIEFLY).await,
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        sleep(BRIEFLY).await;
+        let has_applied_all = members::have_applied_all(&session.management, at, seen).await?;
+        if has_applied_all.is_none() || count.0 == 0 {
+            sleep(STILL_FOR - BRIEFLY).await;
+        }
+        let before = std::mem::replace(&mut count, channel.count(at.queue).await?);
+        if count == before && has_applied_all != Some(false) {
+            return Ok(Some(count));
+        }
+        // One window of publishes does not take so long, so what still changes the count is dead letters or expiry.
+        if Instant::now() > deadline {
+            return Ok((count != before && count.0 > 0 && before.0 > 0).then_some(count));
+        }
     }
-    Ok(Some(channel.count(at.queue).await?).filter(|&after| after == before))
 }

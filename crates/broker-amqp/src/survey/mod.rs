@@ -35,7 +35,7 @@ const SCRATCH_FRESH_FOR: Duration = Duration::from_secs(10);
 
 pub(crate) struct Survey {
     api: Arc<Management>,
-    /// Kept once it has found nothing for the operator to change.
+    /// Kept for a while once it has found nothing for the operator to change.
     scratch_queue: Mutex<Option<(Instant, ScratchQueue)>>,
 }
 
